@@ -1,0 +1,44 @@
+"""More accurate similarity search without labels: manifold re-ranking on Dask."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dask_rerank.errors import RerankError
+from dask_rerank.settings import Resources, Settings
+from dask_rerank.version import __version__
+
+if TYPE_CHECKING:
+    from dask_rerank.api import (
+        Neighbors,
+        Results,
+        evaluate,
+        neighbors,
+        rerank,
+        run,
+        write_neighbors,
+    )
+    from dask_rerank.index import Index
+
+__all__ = [
+    "Index",
+    "Neighbors",
+    "RerankError",
+    "Resources",
+    "Results",
+    "Settings",
+    "__version__",
+    "evaluate",
+    "neighbors",
+    "rerank",
+    "run",
+    "write_neighbors",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `dask-rerank --help` waits for neither numba nor Dask.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(
+        import_module("dask_rerank.index" if name == "Index" else "dask_rerank.api"), name
+    )

@@ -1,0 +1,75 @@
+"""Array types and small helpers that every layer shares."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+class Lists(NamedTuple):
+    """One list of items for each query, best first and padded with position -1.
+
+    ``values`` holds distances or scores, whichever the producer states.
+    """
+
+    positions: Array
+    values: Array
+
+    def select(self, queries: Array | slice) -> "Lists":
+        return Lists(self.positions[queries], self.values[queries])
+
+    def first(self, count: int) -> "Lists":
+        return Lists(self.positions[:, :count], self.values[:, :count])
+
+    def assign(self, queries: Array | slice, other: "Lists") -> None:
+        self.positions[queries], self.values[queries] = other
+
+    @classmethod
+    def empty(cls, queries: int, length: int) -> "Lists":
+        shape = (queries, length)
+        return cls(np.full(shape, -1, np.int32), np.zeros(shape, np.float32))
+
+
+def spans(stop: int, step: int, start: int = 0) -> list[slice]:
+    """Cut ``range(start, stop)`` into slices of at most ``step``."""
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def indices_of(span: slice) -> Array:
+    return np.arange(span.start, span.stop, dtype=np.int32)
+
+
+def offsets_of(counts: Array | list[int]) -> Array:
+    """Where each of these consecutive runs starts, followed by the total."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def places_in(lists: Array, wanted: Array) -> Array:
+    """The column of ``lists[q]`` that holds each of ``wanted[q]``, or -1. Padding is not found."""
+    queries, length = lists.shape
+    if not lists.size:
+        return np.full(wanted.shape, -1)
+    query = np.arange(queries)[:, None] << 32
+    order = (np.argsort(lists, axis=1) + np.arange(queries)[:, None] * length).ravel()
+    keys, sought = (query + lists).take(order), query + wanted
+    found = np.minimum(np.searchsorted(keys, sought), keys.size - 1)
+    return np.where((keys[found] == sought) & (wanted >= 0), order[found] % length, -1)
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def power_of_two(about: float, low: int, high: int) -> int:
+    """The largest power of two up to ``about``, kept within ``low`` and ``high``."""
+    return min(max(1 << int(max(about, 1)).bit_length() - 1, low), high)
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Float32 zeros that start on a cache line, so that no vector load straddles two."""
+    count = int(np.prod(shape))
+    padded = np.zeros(count + 16, np.float32)
+    skip = -padded.ctypes.data % 64 // 4
+    return padded[skip : skip + count].reshape(shape)

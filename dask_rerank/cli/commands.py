@@ -1,0 +1,200 @@
+"""The commands. Each one calls the Python interface and prints what it returns."""
+
+from typing import Annotated
+
+import typer
+
+import dask_rerank
+from dask_rerank.cli import summaries
+from dask_rerank.cli.options import (
+    AsJson,
+    Data,
+    DryRun,
+    IndexPath,
+    Options,
+    Out,
+    Queries,
+    label_group,
+    method_group,
+    neighbor_group,
+    option,
+    ranking_group,
+    resource_group,
+    retention_group,
+    with_groups,
+)
+from dask_rerank.cli.progress import show_progress
+from dask_rerank.settings import MetricName, Resources
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"dask-rerank {dask_rerank.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, option("Print the version.", "--version", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Make similarity search more accurate, without labels. Start with `dask-rerank demo`."""
+
+
+@app.command()
+def demo() -> None:
+    """Re-rank scikit-learn's 1,797 digit images, and show the gain."""
+    from sklearn.datasets import load_digits
+
+    images, labels = load_digits(return_X_y=True)
+    with show_progress() as progress:
+        record = dask_rerank.run(images, None, labels=labels, top=1000, progress=progress)
+    summaries.results(record)
+
+
+@app.command()
+@with_groups(
+    method=method_group,
+    ranking=ranking_group,
+    judging=label_group,
+    distance=neighbor_group,
+    resources=resource_group,
+)
+def run(
+    data: Data,
+    out: Out,
+    method: Options,
+    ranking: Options,
+    judging: Options,
+    distance: Options,
+    resources: Resources,
+    queries: Queries = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Build, search, and evaluate if there are labels, keeping only the results."""
+    options = method | ranking | judging | distance
+    options.update(dry_run=dry_run, resources=resources)
+    with show_progress() as progress:
+        record = dask_rerank.run(data, out, queries=queries, progress=progress, **options)
+    summaries.show(record, as_json, summaries.results)
+
+
+@app.command()
+@with_groups(
+    method=method_group,
+    distance=neighbor_group,
+    retention=retention_group,
+    resources=resource_group,
+)
+def build(
+    data: Data,
+    index: Annotated[str, option("The index to create or rebuild: a folder or an s3:// URL.")],
+    method: Options,
+    distance: Options,
+    retention: Options,
+    resources: Resources,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Publish a new version of an index, unless nothing has changed."""
+    options = method | distance
+    options.update(resources=resources)
+    if dry_run:
+        record = dask_rerank.Index.plan(data, index, **options)
+    else:
+        with show_progress() as progress:
+            built = dask_rerank.Index.build(data, index, progress=progress, **options, **retention)
+        record = built.record
+    summaries.show(record, as_json, summaries.published)
+
+
+@app.command()
+@with_groups(ranking=ranking_group, judging=label_group, resources=resource_group)
+def search(
+    index: IndexPath,
+    out: Out,
+    ranking: Options,
+    judging: Options,
+    resources: Resources,
+    queries: Queries = None,
+    metric: Annotated[MetricName | None, option("Fail unless the index uses this metric.")] = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Rank new queries, or every item, with the index's method."""
+    with show_progress() as progress:
+        opened = dask_rerank.Index.open(index, resources=resources, progress=progress)
+        record = opened.write_results(
+            out, queries, metric=metric, dry_run=dry_run, **ranking, **judging
+        )
+    summaries.show(record, as_json, summaries.results)
+
+
+@app.command()
+@with_groups(distance=neighbor_group, resources=resource_group)
+def neighbors(
+    data: Data,
+    out: Out,
+    k: Annotated[int, option("Neighbours for each item.", "--k")],
+    distance: Options,
+    resources: Resources,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find each item's nearest neighbours by plain distance."""
+    with show_progress() as progress:
+        record = dask_rerank.write_neighbors(
+            data, out, k, dry_run=dry_run, resources=resources, progress=progress, **distance
+        )
+    summaries.show(record, as_json, summaries.results)
+
+
+@app.command(context_settings={"allow_extra_args": True})
+@with_groups(judging=label_group, resources=resource_group)
+def evaluate(
+    context: typer.Context,
+    results: Annotated[str, typer.Argument(help="The output of run, search or neighbors.")],
+    judging: Options,
+    resources: Resources,
+    as_json: AsJson = False,
+) -> None:
+    """Score stored results against class labels."""
+    judging["measures"] = [*judging["measures"], *context.args]  # --measure p@1 p@10
+    with show_progress() as progress:
+        values = dask_rerank.evaluate(results, resources=resources, progress=progress, **judging)
+    summaries.show(values, as_json, summaries.measures)
+
+
+@app.command()
+@with_groups()
+def inspect(index: IndexPath, as_json: AsJson = False) -> None:
+    """Describe an index and list its versions."""
+    summaries.show(dask_rerank.Index.open(index).inspect(), as_json, summaries.inspected)
+
+
+@app.command()
+@with_groups(resources=resource_group)
+def verify(index: IndexPath, resources: Resources, as_json: AsJson = False) -> None:
+    """Check every chunk of the current version against its checksum."""
+    with show_progress() as progress:
+        opened = dask_rerank.Index.open(index, resources=resources, progress=progress)
+        record = {"version": opened.version, "chunks": opened.verify()}
+    summaries.show(record, as_json, summaries.verified)
+
+
+@app.command()
+@with_groups(resources=resource_group)
+def rollback(
+    index: IndexPath,
+    resources: Resources,
+    to: Annotated[str | None, option("A kept version. By default, the one before.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make an earlier version the current one."""
+    with show_progress() as progress:
+        opened = dask_rerank.Index.rollback(index, to, resources=resources, progress=progress)
+    summaries.show(opened.inspect(), as_json, summaries.inspected)

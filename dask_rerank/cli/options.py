@@ -1,0 +1,189 @@
+"""Options that several commands share, each defined once."""
+
+import inspect
+import tomllib
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dask_rerank.errors import SettingsError
+from dask_rerank.settings import (
+    DEFAULT_TOP,
+    EngineName,
+    MethodName,
+    MetricName,
+    Resources,
+    SolverName,
+)
+
+Command = Callable[..., None]
+Options = dict[str, Any]
+
+_NEIGHBORS, _PAPERS = "Neighbours", "Advanced: the papers' symbols"
+_RESOURCES, _LABELS, _VERSIONS = "Where it runs", "Labels", "Versions"
+
+
+def option(help: str, *names: str, panel: str | None = None, **extra: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, **extra)
+
+
+Data = Annotated[
+    str, typer.Argument(help="Features or a square matrix: Zarr or .npy. FILE:KEY names an array.")
+]
+IndexPath = Annotated[str, typer.Argument(help="The index: a folder or an s3:// URL.")]
+Out = Annotated[str, option("The Zarr group to write: a folder or an s3:// URL.")]
+Queries = Annotated[str | None, option("New queries. Without them, every item is a query.")]
+DryRun = Annotated[bool, option("Print the plan and write nothing.", "--dry-run")]
+AsJson = Annotated[bool, option("Print one JSON object instead of text.", "--json")]
+
+# Each group is a function. Its parameters become options, and the command gets its result.
+
+
+def neighbor_group(
+    metric: Annotated[MetricName, option("The distance.", panel=_NEIGHBORS)] = "l2",
+    similarity: Annotated[
+        bool, option("The precomputed matrix holds similarities.", "--similarity", panel=_NEIGHBORS)
+    ] = False,
+    exact: Annotated[
+        bool | None,
+        option("By default, whichever is faster.", "--exact/--approximate", panel=_NEIGHBORS),
+    ] = None,
+    engine: Annotated[
+        EngineName, option("What searches inside a partition.", panel=_NEIGHBORS)
+    ] = "scan",
+    seed: Annotated[int, option("Seeds partitions and samples.", panel=_NEIGHBORS)] = 0,
+) -> Options:
+    return locals()
+
+
+def method_group(
+    method: Annotated[MethodName, option("How to rank.")] = "auto",
+    graph_k: Annotated[int | None, option("k: neighbours to link (10).", panel=_PAPERS)] = None,
+    window: Annotated[int | None, option("w: the trusted window (20).", panel=_PAPERS)] = None,
+    mu: Annotated[float | None, option("The pull to the query (0.1).", panel=_PAPERS)] = None,
+    alpha: Annotated[float | None, option("1 / (1 + mu).", panel=_PAPERS)] = None,
+    sigma: Annotated[
+        float | None, option("The weights' width (mean k-th distance).", panel=_PAPERS)
+    ] = None,
+) -> Options:
+    return locals()
+
+
+def ranking_group(
+    top: Annotated[str, option("Results for each query, or 'all'.", metavar="N")] = str(
+        DEFAULT_TOP
+    ),
+    solver: Annotated[
+        SolverName, option("Push around each query, or iterate over the whole graph.")
+    ] = "local",
+) -> Options:
+    return {"top": int(top) if top.isdecimal() else top, "solver": solver}
+
+
+def label_group(
+    labels: Annotated[str | None, option("A class label for each item.", panel=_LABELS)] = None,
+    query_labels: Annotated[str | None, option("One for each new query.", panel=_LABELS)] = None,
+    measure: Annotated[
+        list[str] | None,
+        option("map, map@N, p@N, recall@N or bullseye@N. Repeatable.", panel=_LABELS),
+    ] = None,
+) -> Options:
+    return {"labels": labels, "query_labels": query_labels, "measures": measure or ()}
+
+
+def retention_group(
+    keep: Annotated[int, option("Keep this many newest versions.", panel=_VERSIONS)] = 2,
+    keep_hours: Annotated[
+        float, option("Keep replaced versions this long, for their readers.", panel=_VERSIONS)
+    ] = 24,
+) -> Options:
+    return locals()
+
+
+def resource_group(
+    workers: Annotated[
+        int | None, option("Start this many processes on loopback.", panel=_RESOURCES)
+    ] = None,
+    threads: Annotated[int | None, option("Threads in each process.", panel=_RESOURCES)] = None,
+    memory_limit: Annotated[
+        str | None, option("For each worker and the driver, as 2GB or 2GiB.", panel=_RESOURCES)
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        option(
+            "Join this scheduler: an address or a scheduler file.",
+            panel=_RESOURCES,
+            envvar="DASK_SCHEDULER_ADDRESS",
+        ),
+    ] = None,
+    tls_ca: Annotated[str | None, option("The authority's PEM file.", panel=_RESOURCES)] = None,
+    tls_cert: Annotated[str | None, option("Our certificate.", panel=_RESOURCES)] = None,
+    tls_key: Annotated[str | None, option("Our key.", panel=_RESOURCES)] = None,
+    work_dir: Annotated[
+        str | None, option("Shared scratch space for jobs with no output.", panel=_RESOURCES)
+    ] = None,
+) -> Resources:
+    return Resources(**locals())
+
+
+def _read_config(context: typer.Context, path: Path | None) -> None:
+    if path is None:
+        return
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"cannot read the config file {path}: {error}") from error
+    commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
+    known = {parameter.name for command in commands for parameter in command.params} - {"config"}
+    values = {key.replace("-", "_"): value for key, value in stored.items()}
+    if unknown := [key for key in stored if key.replace("-", "_") not in known]:
+        raise SettingsError(f"the config file {path} sets {unknown[0]!r}, which is not an option")
+    # As text, values get the command line's checks: 2.5 workers is refused and not rounded.
+    context.default_map = {
+        name: [*map(str, value)] if isinstance(value, list) else str(value)
+        for name, value in values.items()
+    }
+    if isinstance(values.get("measure"), str):
+        context.default_map["measure"] = [values["measure"]]
+
+
+def _config_group(
+    config: Annotated[
+        Path | None,
+        option(
+            "A TOML file of options. The command line wins.", is_eager=True, callback=_read_config
+        ),
+    ] = None,
+) -> None:
+    return
+
+
+def with_groups(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Replace each named parameter of a command by its group's options, and add --config."""
+
+    def decorate(command: Command) -> Command:
+        members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+        @wraps(command)
+        def call(config: Path | None, **given: Any) -> None:
+            grouped = {
+                name: groups[name](**{key: given.pop(key) for key in parameters})
+                for name, parameters in members.items()
+            }
+            command(**given, **grouped)
+
+        parameters = [
+            member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for name, own in inspect.signature(command).parameters.items()
+            for member in (members[name].values() if name in members else [own])
+        ]
+        [config] = inspect.signature(_config_group).parameters.values()
+        parameters.append(config.replace(kind=inspect.Parameter.KEYWORD_ONLY))
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return call
+
+    return decorate

@@ -1,0 +1,110 @@
+"""What the commands print on standard output."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Record = dict[str, Any]
+
+
+def show(record: Record, as_json: bool, as_text: Callable[[Record], None]) -> None:
+    if as_json:
+        print(json.dumps(record))
+    elif "disk_bytes" in record:
+        plan(record)
+    else:
+        as_text(record)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, safe_box=True)
+    for number, title in enumerate(header):
+        drawn.add_column(title, justify="right" if number else "left")
+    for row in rows:
+        drawn.add_row(*map(Text, row))
+    Console().print(drawn)
+
+
+def results(record: Record) -> None:
+    where = f" to {record['out']}" if "out" in record else ""
+    print(
+        f"Ranked {record['queries']:,} queries, top {record['top']:,}{where} "
+        f"in {record['seconds']:.1f} s ({_how(record)})"
+    )
+    if "after" in record:
+        method = record["settings"]["method"]
+        rows = [
+            (name, f"{100 * old:.2f}", f"{100 * new:.2f}", f"{100 * (new - old):+.2f}")
+            for (name, old), new in zip(
+                record["before"].items(), record["after"].values(), strict=True
+            )
+        ]
+        table(("measure", "plain", method, "gain"), rows)
+        if record["left_out"]:
+            print(f"{record['left_out']:,} queries have no relevant item and are left out")
+
+
+def measures(values: Record) -> None:
+    table(("measure", "percent"), [(name, f"{100 * value:.2f}") for name, value in values.items()])
+
+
+def published(record: Record) -> None:
+    state = "Published" if record["status"] == "published" else "Unchanged: kept"
+    print(
+        f"{state} version {record['version']} of {record['index']}, {record['items']:,} items, "
+        f"in {record['seconds']:.1f} s ({_how(record)})"
+    )
+
+
+def verified(record: Record) -> None:
+    print(f"Version {record['version']} is whole: {record['chunks']:,} chunks checked")
+
+
+def inspected(record: Record) -> None:
+    from dask_rerank.runtime.memory import format_size
+
+    settings = ", ".join(f"{name} {value}" for name, value in record["settings"].items())
+    print(f"{record['index']}: format {record['format']}, {format_size(record['bytes'])}")
+    print(
+        f"{record['items']:,} items, {record['dimensions']:,} dimensions, {record['edges']:,} edges"
+    )
+    print(f"{settings}\n{_how(record)}")
+    rows = [
+        (kept["name"], kept["published"][:19], "current" * (kept["name"] == record["version"]))
+        for kept in record["kept"]
+    ]
+    table(("version", "published (UTC)", ""), rows)
+
+
+def plan(record: Record) -> None:
+    from dask_rerank.runtime.memory import format_size
+
+    if "engine" in record:
+        print(
+            f"{record['items']:,} items in {record['blocks']:,} blocks; "
+            f"neighbours: {record['engine']}"
+        )
+    sizes = ("task_bytes", "stored_bytes", "scratch_bytes")
+    rows = [
+        (stage["name"], f"{stage['tasks']:,}", *(format_size(stage[size]) for size in sizes))
+        for stage in record["stages"]
+    ]
+    table(("stage", "tasks", "memory a task", "stored", "scratch"), rows)
+    print(
+        f"{record['workers']} x {record['threads']} threads within "
+        f"{format_size(record['memory_limit'])} "
+        f"(it needs {format_size(record['least_memory_limit'])}); "
+        f"up to {format_size(record['disk_bytes'])} of storage"
+    )
+
+
+def _how(record: Record) -> str:
+    parts = ["exact neighbours" if record["exact"] else f"neighbour recall {record['recall']:.3f}"]
+    if "agreement" in record:
+        parts.append(f"solver agreement {record['agreement']:.3f}")
+    return ", ".join(parts)

@@ -1,0 +1,1 @@
+"""Scoring stored rankings against labels."""

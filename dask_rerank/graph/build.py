@@ -1,0 +1,110 @@
+"""The stage that turns each item's list into a symmetric, normalised graph."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from dask_rerank.arrays import Array, Lists, ceil_div, offsets_of, spans
+from dask_rerank.graph.stored import Graph
+from dask_rerank.kernels.edges import MENTION, Pairs, log_row_sums, mentions, pair_up
+from dask_rerank.knn import geometry
+from dask_rerank.runtime.runner import Job
+from dask_rerank.runtime.shuffle import Key, shuffle
+from dask_rerank.storage.buckets import Bucket
+from dask_rerank.storage.bundles import read_bundle, write_bundle
+from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.folder import Folder
+from dask_rerank.storage.lists import ListTables
+
+_LOWEST_LOG = -1e30
+_EDGE_CHUNK_PER_ROW = 16
+
+
+@dataclass(frozen=True)
+class EdgeRule:
+    """Two items share an edge if either is among the other's first ``linked``.
+
+    ``log_weights(span, pairs)`` weighs the edges of the items in ``span``, and must give both
+    ends the same value. Logarithms let weights that would underflow still be normalised. It
+    sees ranks up to ``depth``. Scores on the graph are multiplied by degree ** ``gain_exponent``.
+    """
+
+    linked: int
+    depth: int
+    log_weights: Callable[[slice, Pairs], Array]
+    gain_exponent: float = 0.0
+
+
+def task_rows(count: int, depth: int) -> int:
+    return max(geometry.block_rows(count), geometry.task_rows(count, depth))
+
+
+def build_graph(job: Job, catalog: Catalog, lists: ListTables, rule: EdgeRule) -> Graph:
+    count = len(lists.positions)
+    block_rows, step = geometry.block_rows(count), task_rows(count, rule.depth)
+    ranges = spans(count, step)
+    catalog.create("lengths", (count,), "int32", block_rows)
+    catalog.create("log_degrees", (count,), "float32", block_rows)
+
+    produce, key = partial(_foreign_mentions, lists, rule), Key("target", step, len(ranges))
+    buckets = shuffle(job, "build graph/transpose", produce, ranges, MENTION, key)
+    weighed = job.scratch("weights")
+    weigh = partial(_weigh, catalog, lists, rule, weighed)
+    outcomes = job.map("build graph/weigh", weigh, zip(ranges, buckets, strict=True))
+    job.scratch("build graph").delete_all()
+
+    edges = np.concatenate([outcome["edges"] for outcome in outcomes])
+    chunk = _EDGE_CHUNK_PER_ROW * block_rows
+    starts = offsets_of(-(-edges // chunk) * chunk)
+    catalog.facts |= {"edges": int(edges.sum()), "gain_exponent": rule.gain_exponent}
+    catalog.create("columns", (starts[-1],), "int32", chunk)
+    catalog.create("weights", (starts[-1],), "float32", chunk)
+    table = catalog.create("block_starts", (len(edges), 2), "int64", len(edges))
+    table.write(0, np.stack([starts[:-1], edges], axis=1))
+    tasks = [(s, starts[s.start // block_rows : ceil_div(s.stop, block_rows)]) for s in ranges]
+    job.map("build graph/normalize", partial(_normalize, catalog, weighed), tasks)
+    weighed.delete_all()
+    return Graph(catalog)
+
+
+def link_queries(graph: Graph, neighbors: Array, log_weights: Array) -> Lists:
+    """The rows that new queries would have in S, given these edges and the stored degrees."""
+    logs = np.where(neighbors >= 0, np.maximum(log_weights, _LOWEST_LOG), -np.inf)
+    own = np.logaddexp.reduce(logs, axis=1, keepdims=True, initial=_LOWEST_LOG)
+    theirs = graph.catalog["log_degrees"].take(neighbors)
+    # An outlier's stored degree can be next to nothing, so cap the ratio within float32.
+    return Lists(neighbors, np.exp(np.minimum(logs - (own + theirs) / 2, 30), dtype=np.float32))
+
+
+def _foreign_mentions(lists: ListTables, rule: EdgeRule, span: slice) -> Iterator[Array]:
+    yield mentions(span.start, lists.read(span).first(rule.depth), inside=False)
+
+
+def _weigh(
+    catalog: Catalog, lists: ListTables, rule: EdgeRule, folder: Folder, task: tuple[slice, Bucket]
+) -> dict[str, Array]:
+    span, bucket = task
+    pairs = pair_up(span.start, lists.read(span).first(rule.depth), bucket.read(), rule.linked)
+    with np.errstate(over="ignore"):
+        logs = np.maximum(rule.log_weights(span, pairs), _LOWEST_LOG).astype(np.float32)
+    catalog["lengths"].write(span.start, np.diff(pairs.starts).astype(np.int32))
+    catalog["log_degrees"].write(span.start, log_row_sums(pairs.starts, logs))
+    write_bundle(folder, str(span.start), {"columns": pairs.others, "logs": logs})
+    block_ends = np.append(pairs.starts[: -1 : catalog["lengths"].chunk_rows], pairs.starts[-1])
+    return {"edges": np.diff(block_ends)}
+
+
+def _normalize(catalog: Catalog, folder: Folder, task: tuple[slice, Array]) -> None:
+    span, block_starts = task
+    stored, lengths = read_bundle(folder, str(span.start)), catalog["lengths"].read(span)
+    columns, degrees = stored["columns"], catalog["log_degrees"]
+    both_ends = np.repeat(degrees.read(span), lengths) + degrees.take(columns)
+    weights = np.exp(stored["logs"] - both_ends / 2)
+    firsts = offsets_of(lengths)[: -1 : degrees.chunk_rows]
+    for start, (first, last) in zip(block_starts, pairwise([*firsts, len(columns)]), strict=True):
+        if last > first:
+            catalog["columns"].write(int(start), columns[first:last])
+            catalog["weights"].write(int(start), weights[first:last])

@@ -1,0 +1,120 @@
+"""The stored matrix S = D^-1/2 W D^-1/2, read by blocks of rows.
+
+``lengths`` counts each row's edges. ``columns`` and ``weights`` hold them block by block, and
+each block starts a new chunk, at the edge that ``block_starts`` names.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dask_rerank.arrays import Array, indices_of, offsets_of
+from dask_rerank.kernels.push import Subgraph
+from dask_rerank.storage.cache import CACHE
+from dask_rerank.storage.catalog import Catalog
+
+EDGE_BYTES = 8
+
+
+class Block(NamedTuple):
+    lengths: Array
+    columns: Array
+    weights: Array
+
+
+class Region(NamedTuple):
+    """Some blocks as a subgraph. Each other block is one sink, numbered after the rows."""
+
+    subgraph: Subgraph
+    bases: Array
+    masks: Array
+    block_rows: int
+
+    def local(self, positions: Array) -> Array:
+        """The local number of each position. -1 stays -1."""
+        blocks = positions // self.block_rows
+        return np.asarray(self.bases.take(blocks) + (positions & self.masks.take(blocks)))
+
+
+@dataclass(frozen=True)
+class Graph:
+    catalog: Catalog
+
+    def __len__(self) -> int:
+        return len(self.catalog["lengths"])
+
+    @property
+    def block_rows(self) -> int:
+        return self.catalog["lengths"].chunk_rows
+
+    @property
+    def block_count(self) -> int:
+        return self.catalog["lengths"].chunk_count
+
+    @property
+    def block_edges(self) -> Array:
+        """The number of edges in each block."""
+        return self.catalog["block_starts"].chunk(0)[:, 1]
+
+    def span(self, block: int) -> slice:
+        return self.catalog["lengths"].chunk_span(block)
+
+    def read_block(self, number: int) -> Block:
+        start, count = self.catalog["block_starts"].chunk(0)[number].tolist()
+        edges = slice(start, start + count)
+        lengths = self.catalog["lengths"].chunk(number)
+        return Block(
+            lengths, self.catalog["columns"].read(edges), self.catalog["weights"].read(edges)
+        )
+
+    def block(self, number: int) -> Block:
+        return CACHE.get((self.catalog.folder, number), lambda: self.read_block(number))
+
+    def most_linked(self, block: int, limit: int) -> tuple[int, ...]:
+        """This block and those to which it sends the most weight: at most ``limit``, ascending."""
+        if self.block_count <= limit:
+            return tuple(range(self.block_count))
+        _, columns, weights = self.block(block)
+        sent = np.bincount(columns // self.block_rows, weights, self.block_count).astype(float)
+        sent[block] = np.inf
+        linked = np.flatnonzero(sent)
+        return tuple(sorted(linked[np.argsort(-sent[linked], kind="stable")[:limit]].tolist()))
+
+    def region(self, blocks: Sequence[int]) -> Region:
+        """``blocks`` must ascend, so that local numbers keep the order of positions."""
+        if len(blocks) < self.block_count:
+            return self._assemble(blocks, cached=True)
+        return CACHE.get(
+            (self.catalog.folder, "whole"), lambda: self._assemble(blocks, cached=False)
+        )
+
+    def gains(self, blocks: Sequence[int]) -> Array:
+        """What each item's score is multiplied by."""
+        exponent = self.catalog.facts["gain_exponent"]
+        log_degrees = np.concatenate([self.catalog["log_degrees"].chunk(n) for n in blocks])
+        return np.asarray(np.exp(np.float32(exponent) * log_degrees))
+
+    def _assemble(self, blocks: Sequence[int], *, cached: bool) -> Region:
+        positions = np.concatenate([indices_of(self.span(number)) for number in blocks])
+        # The extra last entry is where position -1 looks.
+        bases = np.append(len(positions) + np.arange(self.block_count), -1).astype(np.int32)
+        masks = np.zeros_like(bases)
+        bases[list(blocks)] = np.arange(len(blocks)) * self.block_rows
+        masks[list(blocks)] = self.block_rows - 1
+        firsts = offsets_of(self.block_edges[list(blocks)])
+        subgraph = Subgraph(
+            np.zeros(len(positions) + 1, np.int64),
+            np.empty(firsts[-1], np.int32),
+            np.empty(firsts[-1], np.float32),
+            positions,
+            self.block_count,
+        )
+        region = Region(subgraph, bases, masks, self.block_rows)
+        for slot, number in enumerate(blocks):
+            lengths, columns, weights = self.block(number) if cached else self.read_block(number)
+            edges, row = slice(firsts[slot], firsts[slot + 1]), bases[number]
+            subgraph.starts[row : row + len(lengths) + 1] = firsts[slot] + offsets_of(lengths)
+            subgraph.columns[edges], subgraph.weights[edges] = region.local(columns), weights
+        return region

@@ -1,0 +1,190 @@
+"""The index object: build once, then search, update and inspect."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dask_rerank.api import Results, open_queries, read_arrays
+from dask_rerank.errors import DamagedError, InputError, SettingsError
+from dask_rerank.pipeline import jobs
+from dask_rerank.pipeline.build import Recipe, build_index, describe
+from dask_rerank.pipeline.chunks import require_whole
+from dask_rerank.pipeline.direct import DirectSearch
+from dask_rerank.pipeline.search import Request
+from dask_rerank.pipeline.session import Record, open_session
+from dask_rerank.runtime.runner import Progress
+from dask_rerank.settings import DEFAULT_TOP, Resources, Settings, SolverName, Top, check_count
+from dask_rerank.storage.folder import Folder, Location
+from dask_rerank.storage.versions import FORMAT, Retention, Versions
+
+
+class Index:
+    """One version of a stored index. Get one from `build` or `open`.
+
+    It keeps to its version while newer ones are published, until `refresh` is called or the
+    version is pruned. ``record`` is the record of the last build or update through it.
+    """
+
+    def __init__(
+        self, location: Location, resources: Resources | None, progress: Progress | None
+    ) -> None:
+        self._versions = Versions(Folder.at(location))
+        self._resources, self._progress = resources, progress
+        self.record: Record = {}
+        self.refresh()
+
+    @classmethod
+    def open(
+        cls,
+        location: Location,
+        *,
+        resources: Resources | None = None,
+        progress: Progress | None = None,
+    ) -> "Index":
+        """Open the current version of the index in a folder or at an ``s3://`` URL."""
+        return cls(location, resources, progress)
+
+    @classmethod
+    def build(
+        cls,
+        data: Any,
+        location: Location,
+        *,
+        keep: int = Retention.versions,
+        keep_hours: float = Retention.hours,
+        resources: Resources | None = None,
+        progress: Progress | None = None,
+        **settings: Any,
+    ) -> "Index":
+        """Publish a new version, unless the current one has the same data and `Settings`.
+
+        Old versions stay while they are among the ``keep`` newest, or were replaced less than
+        ``keep_hours`` ago.
+        """
+        recipe = Recipe.of(data, Settings(**settings))
+        with open_session(resources, progress) as session:
+            record = build_index(session, recipe, location, _retention(keep, keep_hours))
+        index = cls(location, resources, progress)
+        index.record = record
+        return index
+
+    @staticmethod
+    def plan(
+        data: Any, location: Location, *, resources: Resources | None = None, **settings: Any
+    ) -> Record:
+        """What `build` would need. Nothing is read or written."""
+        recipe = Recipe.of(data, Settings(**settings))
+        with open_session(resources, None) as session:
+            return build_index(session, recipe, location, Retention(), dry_run=True)
+
+    def __len__(self) -> int:
+        return len(self._catalog.children["items"]["rows"])
+
+    def __repr__(self) -> str:
+        return f"<Index {self._versions.folder}, version {self.version}, {len(self):,} items>"
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**self._catalog.facts["settings"])
+
+    def refresh(self) -> None:
+        """Move to the version that is current now."""
+        entry = self._versions.published().entry()
+        self.version: str = entry["name"]
+        self._catalog = self._versions.open(entry)
+        self._direct = DirectSearch(self._catalog, self._resources or Resources())
+
+    def search(
+        self, queries: Any = None, *, top: Top = DEFAULT_TOP, solver: SolverName = "local"
+    ) -> Results:
+        """Rank new queries, or else every item, and return arrays. See `rerank`."""
+        search = jobs.Search(Request(top, solver), open_queries(queries))
+        try:
+            if search.queries is not None and self._direct.serves(search.queries, search.request):
+                return Results(*self._direct.search(search.queries, search.request))
+            with open_session(self._resources, self._progress) as session:
+                found = jobs.search_index(session, self._catalog, self._versions.folder, search)
+                return Results(*read_arrays(found[1]))
+        except DamagedError:
+            if not self._was_pruned():
+                raise
+        return self.search(queries, top=top, solver=solver)
+
+    def write_results(
+        self,
+        out: Location,
+        queries: Any = None,
+        *,
+        labels: Any = None,
+        query_labels: Any = None,
+        measures: Sequence[str] = (),
+        top: Top = DEFAULT_TOP,
+        solver: SolverName = "local",
+        metric: str | None = None,
+        dry_run: bool = False,
+    ) -> Record:
+        """Like `search`, but write to the Zarr group ``out``. See `run`.
+
+        ``metric``, if given, must be the index's.
+        """
+        if metric not in (None, self.settings.metric):
+            raise InputError(f"the index uses the metric {self.settings.metric}, not {metric}")
+        judging = jobs.Judging.of(labels, query_labels, measures)
+        search = jobs.Search(Request(top, solver), open_queries(queries), out, judging, dry_run)
+        while True:
+            try:
+                with open_session(self._resources, self._progress) as session:
+                    return jobs.search_index(session, self._catalog, self._versions.folder, search)[
+                        0
+                    ]
+            except DamagedError:
+                if not self._was_pruned():
+                    raise
+
+    def inspect(self) -> Record:
+        """This version's contents, and the versions that the index keeps."""
+        pointer = self._versions.published()
+        size = sum(len(table) * table.row_bytes for table in self._catalog.all_tables())
+        kept = [{key: entry[key] for key in ("name", "published")} for entry in pointer.history]
+        facts = {"index": str(self._versions.folder), "format": FORMAT, "version": self.version}
+        return facts | describe(self._catalog) | {"bytes": size, "kept": kept}
+
+    def verify(self) -> int:
+        """Read every chunk of this version and return their number, or raise `DamagedError`."""
+        with open_session(self._resources, self._progress) as session:
+            require_whole(session.runner, self._catalog, metadata=True)
+        return sum(table.chunk_count for table in self._catalog.all_tables())
+
+    @classmethod
+    def rollback(
+        cls,
+        location: Location,
+        to: str | None = None,
+        *,
+        resources: Resources | None = None,
+        progress: Progress | None = None,
+    ) -> "Index":
+        """Make a kept version current, once it is verified: ``to``, or the one before."""
+        versions = Versions(Folder.at(location))
+        pointer = versions.published()
+        earlier = pointer.history[: pointer.history.index(pointer.entry())]
+        if to is None and not earlier:
+            raise InputError(f"{versions.folder} keeps no version before {pointer.current}")
+        entry = pointer.entry(to) if to else earlier[-1]
+        with open_session(resources, progress) as session:
+            require_whole(session.runner, versions.open(entry), metadata=True)
+            versions.roll_back(pointer, entry["name"])
+            versions.record_run(session.record(status="rolled back", version=entry["name"]))
+        return cls(location, resources, progress)
+
+    def _was_pruned(self) -> bool:
+        """If this version is gone, move to the current one."""
+        if any(entry["name"] == self.version for entry in self._versions.published().history):
+            return False
+        self.refresh()
+        return True
+
+
+def _retention(keep: int, keep_hours: float) -> Retention:
+    if not 0 <= keep_hours <= 1e6:
+        raise SettingsError(f"--keep-hours must be from 0 to 1,000,000, not {keep_hours}")
+    return Retention(check_count("keep", keep, 1), keep_hours)

@@ -1,0 +1,154 @@
+"""A vector of 16 float32 lanes for numba kernels.
+
+It is plain LLVM vector code, which LLVM lowers to whatever the CPU has. Numba's own
+vectoriser gives up on these loops, because it cannot rule out overlapping rows.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    pass
+
+
+_lanes = _LanesType("Lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
+    """Call an element-wise LLVM intrinsic, such as ``fabs``, on float32 vectors."""
+    kind = vectors[0].type
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    full_name = f"llvm.{name}.v{kind.count}f32"
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, full_name), vectors
+    )
+
+
+def broadcast(builder: Any, scalar: Any, count: int) -> Any:
+    undefined = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
+    first = builder.insert_element(undefined, scalar, ir.IntType(32)(0))
+    zeros = ir.Constant(ir.VectorType(ir.IntType(32), count), None)
+    return builder.shuffle_vector(first, undefined, zeros)
+
+
+def as_bits(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
+
+
+def data_of(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    return context.make_array(array_type)(context, builder, array).data
+
+
+def _vector_at(context: Any, builder: Any, signature: Any, args: Any, kind: Any = _VECTOR) -> Any:
+    data = data_of(context, builder, signature.args[0], args[0])
+    return builder.gep(builder.bitcast(data, kind.as_pointer()), [args[1]])
+
+
+def typed_intrinsic(definition: Callable[..., Any]) -> Any:
+    return intrinsic(definition)
+
+
+@typed_intrinsic
+def load(_typing: Any, array: Any, index: Any) -> Any:
+    """Vector number ``index`` of a contiguous float32 array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_vector_at(context, builder, signature, args), align=4)
+
+    return _lanes(array, types.int64), emit
+
+
+@typed_intrinsic
+def store(_typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _vector_at(context, builder, signature, args), align=4)
+
+    return types.none(array, types.int64, _lanes), emit
+
+
+@typed_intrinsic
+def splat(_typing: Any, value: Any) -> Any:
+    """``value`` in every lane."""
+    return _lanes(types.float32), lambda _c, builder, _s, args: broadcast(builder, args[0], LANES)
+
+
+@typed_intrinsic
+def magnitude(_typing: Any, vector: Any) -> Any:
+    return _lanes(_lanes), lambda _c, builder, _s, args: call_llvm(builder, "fabs", *args)
+
+
+@typed_intrinsic
+def multiply_add(_typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    signature = _lanes(_lanes, _lanes, _lanes)
+    return signature, lambda _c, builder, _s, args: call_llvm(builder, "fmuladd", *args)
+
+
+@typed_intrinsic
+def lanes_above(_typing: Any, vector: Any, limit: Any) -> Any:
+    """One bit for each lane in which ``vector > limit``."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return as_bits(builder, builder.fcmp_ordered(">", *args))
+
+    return types.int64(_lanes, _lanes), emit
+
+
+@typed_intrinsic
+def where_above(_typing: Any, vector: Any, limit: Any, value: Any) -> Any:
+    """``value`` in the lanes in which ``vector > limit``, and zero in the others."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        above = builder.fcmp_ordered(">", args[0], args[1])
+        return builder.select(above, args[2], ir.Constant(_VECTOR, None))
+
+    return _lanes(_lanes, _lanes, _lanes), emit
+
+
+@typed_intrinsic
+def flags_set(_typing: Any, flags: Any, line: Any) -> Any:
+    """One bit for each non-zero byte among the 64 that start at ``64 * line``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), 64)
+        found = builder.load(_vector_at(context, builder, signature, args, kind), align=1)
+        return as_bits(builder, builder.icmp_unsigned("!=", found, ir.Constant(kind, None)))
+
+    return types.int64(flags, types.int64), emit
+
+
+@typed_intrinsic
+def lowest_bit(_typing: Any, bits: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+def _define_operator(python_operator: Any, instruction: str) -> None:
+    @typed_intrinsic
+    def apply(_typing: Any, left: Any, right: Any) -> Any:
+        signature = _lanes(_lanes, _lanes)
+        return signature, lambda _c, builder, _s, args: getattr(builder, instruction)(*args)
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # must match the lambda exactly
+        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
+
+    overload(python_operator)(choose)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.iadd, "fadd")
+_define_operator(operator.imul, "fmul")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")

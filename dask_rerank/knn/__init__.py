@@ -1,0 +1,1 @@
+"""From features or a matrix to each item's list of nearest neighbours."""

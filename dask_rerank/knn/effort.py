@@ -1,0 +1,94 @@
+"""How hard an approximate search must look, found by measuring its recall on a sample."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+
+import numpy as np
+
+from dask_rerank.arrays import Array, ceil_div, places_in, spans
+from dask_rerank.kernels.best import Best
+from dask_rerank.knn.space import Space
+from dask_rerank.runtime.runner import Job
+from dask_rerank.storage.bundles import read_bundle, write_bundle
+from dask_rerank.storage.folder import Folder
+
+TARGET_RECALL = 0.99
+_SAMPLE_ITEMS = 1000
+_SAMPLE_ENTRIES = 2**17
+_CHEAP_EXACT = 4e11  # pairs x dimensions: a few seconds of one core
+_PAIR_OVERHEAD = 24  # what a pair costs besides its sum, in dimensions
+_WORTHWHILE_SHARE = 0.4  # of the cells; past it, scanning everything in order is as fast
+
+
+def exact_is_cheap(count: int, width: int) -> bool:
+    return count * count * (width + _PAIR_OVERHEAD) <= _CHEAP_EXACT
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Random items with their true neighbours, kept in a job's scratch folder."""
+
+    folder: Folder
+
+    @classmethod
+    def draw(cls, job: Job, space: Space, k: int, seed: int) -> "Sample":
+        sample = cls(job.scratch("sample"))
+        job.map("measure recall/draw", partial(sample._draw, space, k), [seed])
+        chunks = space.items["features"].chunk_count
+        parts = spans(chunks, ceil_div(chunks, 8 + len(space) // 2**21))
+        job.map("measure recall/scan", partial(sample._scan, space, k), parts)
+        job.map("measure recall/merge", partial(sample._merge, space, k), [parts])
+        return sample
+
+    def probes_needed(self, job: Job, space: Space, *, may_be_exact: bool) -> int | None:
+        [found] = job.map("measure recall/probes", self._fewest_probes, [space])
+        probes = int(found["probes"])
+        return None if may_be_exact and probes > _WORTHWHILE_SHARE * space.cell_count else probes
+
+    def stored_recall(self, job: Job, space: Space, attempt: int) -> float:
+        [found] = job.map(f"measure recall/check-{attempt}", self._stored_recall, [space])
+        return float(found["recall"])
+
+    def _draw(self, space: Space, k: int, seed: int) -> None:
+        most = max(min(_SAMPLE_ENTRIES // k, space.batch_rows), 64)
+        size = min(len(space), _SAMPLE_ITEMS, most)
+        own = np.sort(np.random.default_rng(seed).choice(len(space), size, replace=False))
+        queries = space.items["features"].take(own, cached=False)
+        write_bundle(self.folder, "queries", {"own": own.astype(np.int32), "queries": queries})
+
+    def _queries(self) -> tuple[Array, Array]:
+        stored = read_bundle(self.folder, "queries")
+        return stored["queries"], stored["own"]
+
+    def _scan(self, space: Space, k: int, chunks: slice) -> None:
+        queries, own = self._queries()
+        best = Best.empty(len(own), k)
+        space.scanner.scan_all(space.lift(queries), own, best, range(chunks.start, chunks.stop))
+        write_bundle(self.folder, str(chunks.start), best._asdict())
+
+    def _merge(self, space: Space, k: int, parts: list[slice]) -> None:
+        best = Best.empty(len(self._queries()[1]), k)
+        for part in parts:
+            best.merge(Best(**read_bundle(self.folder, str(part.start))))
+        write_bundle(self.folder, "truth", space.finish(best)._asdict())
+
+    def _fewest_probes(self, space: Space) -> dict[str, int]:
+        """A search finds exactly those true neighbours that lie in the cells it probes."""
+        queries = self._queries()[0]
+        ends = space.items.children["cells"]["ranges"].read()[:, 1]
+        truth = read_bundle(self.folder, "truth")["positions"]
+        true_cells = np.searchsorted(ends, truth, side="right")
+        probes = 2
+        while probes < space.cell_count:
+            recalls = np.mean(places_in(space.route(queries, probes), true_cells) >= 0, axis=1)
+            # Two standard errors of margin, so that the target holds beyond the sample.
+            if recalls.mean() - 2 * recalls.std() / np.sqrt(len(recalls)) >= TARGET_RECALL:
+                break
+            probes = ceil(probes * 1.15)
+        return {"probes": probes}
+
+    def _stored_recall(self, space: Space) -> dict[str, float]:
+        found = space.items["distances"].take(self._queries()[1], cached=False)
+        farthest = read_bundle(self.folder, "truth")["values"][:, -1:]
+        return {"recall": float(np.mean(found <= farthest))}

@@ -1,0 +1,171 @@
+"""Searching the stored items: exactly, or in the cells nearest to each query."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+
+import numpy as np
+
+from dask_rerank.arrays import Array, Lists, indices_of, spans
+from dask_rerank.kernels.best import Best
+from dask_rerank.kernels.scan import Panels, Visits, scan, sort_by_target
+from dask_rerank.knn.layout import LEVELS
+from dask_rerank.knn.metrics import METRICS, Encoding
+from dask_rerank.storage.cache import CACHE
+from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.table import Table
+
+_BATCH_BYTES = 16 * 2**20
+_DEPTH_EXPONENT = 0.75  # probes grow more slowly than this with the depth of a list
+_FIRST_PROBES = 2
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """Measures queries against the rows of one table, a cached chunk at a time."""
+
+    table: Table
+    metric: str = "l2"
+    ties: Table | None = None
+
+    def scan_all(self, queries: Array, own: Array, best: Best, chunks: Iterable[int]) -> None:
+        visits, term = Visits.everything(len(queries)), METRICS[self.metric].term
+        for number in chunks:
+            scan(term, self._panels(number), queries, own, visits, best)
+
+    def scan_ranges(self, queries: Array, own: Array, best: Best, visits: Visits) -> None:
+        """``visits`` must be in ascending order."""
+        ranges, starts, visitors = visits
+        filled = ranges[:, 1] > ranges[:, 0]
+        lows, highs = ((ranges[filled] - [0, 1]) // self.table.chunk_rows).T
+        edges = np.bincount(lows, minlength=highs.max(initial=0) + 2)
+        edges[1:] -= np.bincount(highs, minlength=len(edges) - 1)
+        for number in np.flatnonzero(np.cumsum(edges)).tolist():
+            span = self.table.chunk_span(number)
+            first = np.searchsorted(ranges[:, 1], span.start, side="right")
+            last = np.searchsorted(ranges[:, 0], span.stop)
+            part = Visits(ranges[first:last], starts[first : last + 1], visitors)
+            scan(METRICS[self.metric].term, self._panels(number), queries, own, part, best)
+
+    def _panels(self, number: int) -> Panels:
+        def pack() -> Panels:
+            span = self.table.chunk_span(number)
+            ties = self.ties.take(indices_of(span)) if self.ties else None
+            return Panels.pack(METRICS[self.metric].lift(self.table.read(span)), span.start, ties)
+
+        return CACHE.get((self, number), pack)
+
+
+@dataclass(frozen=True)
+class Space:
+    """The items of an index. Queries are encoded rows; ``own`` is a position to skip, or -1."""
+
+    items: Catalog
+
+    def __len__(self) -> int:
+        return len(self.items["rows"])
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return Encoding(**self.items.facts["encoding"])
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.encoding.metric == "precomputed"
+
+    @property
+    def scanner(self) -> Scanner:
+        return Scanner(self.items["features"], self.encoding.metric, self.items["rows"])
+
+    @property
+    def cell_count(self) -> int:
+        return len(self.items.children["cells"]["ranges"])
+
+    @property
+    def batch_rows(self) -> int:
+        """How many queries to hold at once."""
+        return max(1, _BATCH_BYTES // self.items["features"].row_bytes)
+
+    def lift(self, queries: Array) -> Array:
+        return METRICS[self.encoding.metric].lift(queries)
+
+    def ids(self, positions: Array) -> Array:
+        """Items' ids, which are their rows until an update says otherwise."""
+        return self.items.tables.get("ids", self.items["rows"]).take(positions)
+
+    def nearest_to_items(self, positions: Array, k: int) -> Lists:
+        found = Lists.empty(len(positions), k)
+        features = self.items["features"]
+        for part in spans(len(positions), self.batch_rows):
+            own = positions[part]
+            # Past the cache, which holds the same chunks transposed.
+            queries = features.take(own, cached=False)
+            found.assign(part, self.nearest(queries, own, k))
+        return found
+
+    def nearest(self, queries: Array, own: Array, k: int) -> Lists:
+        """Each query's ``k`` nearest items with their distances. That many must exist."""
+        return self._nearest(queries, own, k, self.probes_for(k)) if k else Lists.empty(len(own), 0)
+
+    def probes_for(self, k: int) -> int | None:
+        """How many cells to search for this many neighbours; None for all of them."""
+        effort = self.items.facts["effort"]
+        if effort["probes"] is None:
+            return None
+        return ceil(float(effort["probes"] * max(1, k / effort["length"]) ** _DEPTH_EXPONENT))
+
+    def finish(self, best: Best) -> Lists:
+        positions, sums = best.sorted()
+        return Lists(positions, self.encoding.distances(sums))
+
+    def route(self, queries: Array, probes: int) -> Array:
+        """Each query's nearest cells, nearest first, by a beam search down the levels."""
+        levels = [self.items.children[name] for name in LEVELS if name in self.items.children]
+        nobody, visits = np.full(len(queries), -1, np.int32), None
+        for depth, level in reversed(list(enumerate(levels))):
+            centres = level["centres"]
+            best = Best.empty(len(queries), min(6 + probes // 4 if depth else probes, len(centres)))
+            if visits is None:
+                Scanner(centres).scan_all(queries, nobody, best, range(centres.chunk_count))
+            else:
+                Scanner(centres).scan_ranges(queries, nobody, best, visits)
+            if depth:
+                visits = _visits(level, best.positions)
+        return best.sorted().positions
+
+    def cell_visits(self, cells: Array) -> Visits:
+        return _visits(self.items.children["cells"], cells)
+
+    def _nearest(self, queries: Array, own: Array, k: int, probes: int | None) -> Lists:
+        if probes is not None and probes >= self.cell_count:
+            probes = None
+        found = Lists.empty(len(queries), k)
+        for part in spans(len(queries), max(1, _BATCH_BYTES // (12 * max(k, 2 * (probes or 0))))):
+            best = Best.empty(part.stop - part.start, k)
+            self._search(queries[part], own[part], best, probes)
+            found.assign(part, self.finish(best))
+        short = np.flatnonzero(found.positions[:, -1] < 0)
+        if len(short) and probes is not None:  # their cells held too few items
+            found.assign(short, self._nearest(queries[short], own[short], k, 2 * probes))
+        return found
+
+    def _search(self, queries: Array, own: Array, best: Best, probes: int | None) -> None:
+        if self.is_matrix:
+            columns = np.tile(np.arange(len(self), dtype=np.int32), (len(queries), 1))
+            columns[own >= 0, own[own >= 0]] = -1
+            best.offer_lists(Lists(columns, queries), columns)
+            return
+        # Near items come first either way, so that few of the later ones enter the heaps.
+        lifted, features = self.lift(queries), self.items["features"]
+        if probes is None:
+            chunks = np.roll(np.arange(features.chunk_count), -(own[0] // features.chunk_rows))
+            self.scanner.scan_all(lifted, own, best, chunks.tolist())
+            return
+        for cells in np.hsplit(self.route(queries, probes), [_FIRST_PROBES]):
+            self.scanner.scan_ranges(lifted, own, best, self.cell_visits(cells))
+
+
+def _visits(level: Catalog, nodes: Array) -> Visits:
+    distinct, starts, visitors = sort_by_target(nodes)
+    return Visits(level["ranges"].take(distinct), starts, visitors)

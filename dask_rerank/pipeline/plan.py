@@ -1,0 +1,125 @@
+"""What a job will need, worked out from shapes and settings before any data is read."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask_rerank.arrays import ceil_div
+from dask_rerank.formats.sources import PIECE_BYTES, Source
+from dask_rerank.graph import build as graph_build
+from dask_rerank.graph.stored import EDGE_BYTES
+from dask_rerank.knn import geometry
+from dask_rerank.knn.effort import exact_is_cheap
+from dask_rerank.ranking import local
+from dask_rerank.ranking.methods import Method
+from dask_rerank.runtime.memory import limit_for
+from dask_rerank.runtime.runner import Runner
+
+# Bytes that a task holds for each list entry that it handles, temporaries included.
+_NEIGHBOR_ENTRY, _GRAPH_ENTRY, _RESULT_ENTRY = 48, 110, 64
+_STORED_ENTRY, _STORED_RESULT = 8, 12
+
+
+@dataclass(frozen=True)
+class PlannedStage:
+    name: str
+    tasks: int
+    task_bytes: int
+    stored_bytes: int = 0
+    scratch_bytes: int = 0
+
+
+@dataclass
+class Plan:
+    """Estimates. Task counts are those of each stage's main step."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+    stages: list[PlannedStage] = field(default_factory=list)
+
+    @property
+    def disk_bytes(self) -> int:
+        scratch = max((stage.scratch_bytes for stage in self.stages), default=0)
+        return sum(stage.stored_bytes for stage in self.stages) + scratch
+
+    def reserve(self, runner: Runner) -> "Plan":
+        """Share out the memory limit, or refuse the job."""
+        largest = max(self.stages, key=lambda stage: stage.task_bytes)
+        runner.reserve(largest.task_bytes, f"the stage {largest.name!r} of this job")
+        return self
+
+    def describe(self, runner: Runner) -> dict[str, Any]:
+        return self.facts | {
+            "workers": runner.scheduler.workers,
+            "threads": runner.budget.threads,
+            "memory_limit": runner.budget.limit,
+            "least_memory_limit": limit_for(max(stage.task_bytes for stage in self.stages)),
+            "disk_bytes": self.disk_bytes,
+            "stages": [vars(stage) for stage in self.stages],
+        }
+
+    def reading(self, source: Source) -> "Plan":
+        converted = min(len(source), source.working_rows) * source.shape[1] * 4
+        size = source.read_bytes + 4 * converted
+        return self._add("check input", len(source.pieces()), size)
+
+    def neighbors(self, source: Source, method: Method, length: int) -> "Plan":
+        (count, width), settings = source.shape, method.settings
+        features, length = 4 * count * width, max(1, min(length, count - 1))
+        matrix = settings.metric == "precomputed"
+        exact = (
+            matrix or settings.exact or (settings.exact is None and exact_is_cheap(count, width))
+        )
+        engine = f"approximate ({settings.engine})"
+        if settings.exact is None:
+            engine += ", or exact if a sample shows that to be as fast"
+        self.facts |= {"items": count, "dimensions": width, "engine": "exact" if exact else engine}
+        self.facts |= _blocks(count)
+        self.reading(source)
+        held = min(count, geometry.leaf_rows(width)) * 4 * width * (not matrix)
+        tasks = ceil_div(features, geometry.LEAF_BYTES)
+        self._add(
+            "partition", tasks, 3 * held + 1, features + 4 * count, 2 * features * (not matrix)
+        )
+        rows = min(geometry.task_rows(count, length), count)
+        size = 5 * min(rows * 4 * width, PIECE_BYTES) + rows * length * _NEIGHBOR_ENTRY
+        if settings.engine == "pynndescent":
+            size += 4 * rows * 4 * width + 4 * rows * length * _NEIGHBOR_ENTRY + 2**28
+        return self._add(
+            "find neighbors", ceil_div(count, rows), size, count * length * _STORED_ENTRY
+        )
+
+    def graph(self, count: int, method: Method) -> "Plan":
+        if not method.edges_per_item:
+            return self
+        length = min(method.list_length, count)
+        rows = min(graph_build.task_rows(count, length), count)
+        size = max(rows * length * _GRAPH_ENTRY, _region_bytes(count, method))
+        stored = count * min(method.stored_per_item, 3 * count) * EDGE_BYTES
+        return self._add(
+            "build graph", ceil_div(count, rows), size, stored, 2 * count * length * 14
+        )
+
+    def ranking(self, count: int, method: Method, queries: int, top: int) -> "Plan":
+        self.facts |= {"queries": queries, "top": top}
+        length = max(top, min(method.list_length, count))
+        rows = min(geometry.task_rows(queries, length), queries)
+        size = _region_bytes(count, method) + rows * length * _RESULT_ENTRY + 2 * PIECE_BYTES
+        stored = queries * top * _STORED_RESULT
+        return self._add("rank", ceil_div(queries, rows), size, stored, 2 * stored)
+
+    def evaluation(self, labels: Source) -> "Plan":
+        return self._add("evaluate", 1, labels.read_bytes + 2**19 * (32 + 2 * labels.row_bytes))
+
+    def _add(self, name: str, tasks: int, size: int, stored: int = 0, scratch: int = 0) -> "Plan":
+        self.stages.append(PlannedStage(name, tasks, size, stored, scratch))
+        return self
+
+
+def _blocks(count: int) -> dict[str, int]:
+    rows = geometry.block_rows(count)
+    return {"block_rows": rows, "blocks": ceil_div(count, rows)}
+
+
+def _region_bytes(count: int, method: Method) -> int:
+    rows = min(count, local.REGION_BLOCKS * geometry.block_rows(count))
+    edges = min(method.edges_per_item, count)
+    return rows * (local.NODE_BYTES + edges * EDGE_BYTES) if edges else 0

@@ -1,0 +1,151 @@
+"""Ranking queries against an index, into tables in the queries' own order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dask_rerank.arrays import Array, ceil_div, indices_of, spans
+from dask_rerank.errors import DamagedError
+from dask_rerank.knn import geometry
+from dask_rerank.knn.space import Space
+from dask_rerank.knn.survey import Piece, PieceReader, Surveyed
+from dask_rerank.ranking.local import LocalSolver
+from dask_rerank.ranking.methods import Method
+from dask_rerank.ranking.queries import ItemQueries, NewQueries, Queries
+from dask_rerank.ranking.ranker import Ranker, calibrate
+from dask_rerank.ranking.split import SplitSolver
+from dask_rerank.ranking.whole import WholeGraphSolver, whole_bytes
+from dask_rerank.runtime import shuffle
+from dask_rerank.runtime.runner import Job, Runner
+from dask_rerank.settings import SolverName, Top, check_choice, check_count
+from dask_rerank.storage.buckets import Bucket, records_of
+from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.results import VALUES, Kind
+
+Batches = Iterator[tuple[Array, Queries]]  # each with its queries' rows in the results
+
+
+@dataclass(frozen=True)
+class Request:
+    top: Top
+    solver: SolverName = "local"
+    kind: Kind = "results"
+
+    def __post_init__(self) -> None:
+        check_choice("solver", self.solver, SolverName)
+        if self.top != "all":
+            top = check_count("top" if self.kind == "results" else "k", self.top, 1)
+            object.__setattr__(self, "top", top)
+
+    def depth(self, items: int, *, new_queries: bool) -> int:
+        candidates = items - (not new_queries)
+        return candidates if self.top == "all" else min(self.top, candidates)
+
+
+def local_ranker(runner: Runner, method: Method, top: int) -> tuple[Ranker, dict[str, Any]]:
+    """The ranker, and what the run's record says of its solver."""
+    solver = LocalSolver(region_bytes=runner.budget.task_bytes * 2 // 3)
+    ranker, facts = Ranker(method, solver, top), {"solver": "local"}
+    if not method.closed_form or len(method.space) == 1:
+        return ranker, facts
+    ranker, agreement = calibrate(runner, ranker, solver)
+    return ranker, facts | {"agreement": agreement}
+
+
+def _ranker(
+    job: Job, method: Method, top: int, solver: SolverName
+) -> tuple[Ranker, dict[str, Any]]:
+    if solver == "local" or "graph" not in method.index.children or not method.edges_per_item:
+        return local_ranker(job.runner, method, top)
+    budget = job.runner.budget
+    if whole_bytes(method.graph) <= min(budget.task_bytes * 2 // 3, budget.cache_bytes):
+        return Ranker(method, WholeGraphSolver(), top), {"solver": "global"}
+    return Ranker(method, SplitSolver(job), top), {"solver": "global, split by rows"}
+
+
+def rank_all(job: Job, method: Method, queries: Surveyed | None, request: Request) -> Catalog:
+    """Stage the results in the job's folder."""
+    space, is_new = method.space, queries is not None
+    count, top = len(queries or space), request.depth(len(space), new_queries=is_new)
+    ranker, facts = _ranker(job, method, top, request.solver)
+    staged = Catalog(job.work / "results", facts)
+    facts |= {"items": len(space), "candidates": len(space) - (not is_new), "new_queries": is_new}
+    for name, kind in (("indices", "int64"), (VALUES[request.kind], "float32")):
+        staged.create(name, (count, top), kind, geometry.list_chunk_rows(count, top))
+    if "row_ids" in space.items.tables:
+        staged.tables["item_ids"] = space.items["row_ids"]
+        facts["id_limit"] = space.items.facts["id_limit"]
+
+    step = geometry.task_rows(count, max(top, method.list_length))
+    load, parts = _batches(job, space, queries, step)
+    dtype = np.dtype([("row", "i4"), ("ids", "i8", (top,)), ("scores", "f4", (top,))])
+    targets = geometry.task_spans(count, top)
+    key = shuffle.Key("row", geometry.task_rows(count, top), len(targets))
+    ranking = replace(job, on_driver=isinstance(ranker.solver, SplitSolver))
+    buckets = shuffle.shuffle(ranking, "rank", partial(_rank, ranker, load), parts, dtype, key)
+    job.map(
+        "store results", partial(_store, staged, request.kind), zip(targets, buckets, strict=True)
+    )
+    job.scratch("").delete_all()
+    return staged
+
+
+def _batches(
+    job: Job, space: Space, queries: Surveyed | None, step: int
+) -> tuple[Callable[[Any], Batches], Sequence[Any]]:
+    if queries is None:
+        return partial(_items, space), spans(len(space), step)
+    step = min(step, space.batch_rows)
+    if space.is_matrix:
+        return partial(_input_rows, space, queries.reader, step), queries.pieces
+    # Queries that lie together read the same few chunks, so sort them by their nearest cell.
+    groups = min(ceil_div(len(queries), step // 2 + 1), shuffle.FAN_OUT)
+    dtype = np.dtype([("row", "i4"), ("vector", "f4", (space.encoding.stored_width,))])
+    produce = partial(_by_nearest_cell, space, queries.reader, step, groups)
+    buckets = shuffle.scatter(
+        job, "sort queries", produce, queries.pieces, dtype, lambda _: range(groups)
+    )
+    return partial(_sorted_rows, space), [part for b in buckets for part in b.pieces(step)]
+
+
+def _items(space: Space, span: slice) -> Batches:
+    yield space.items["rows"].take(indices_of(span)), ItemQueries(space, indices_of(span))
+
+
+def _input_rows(space: Space, reader: PieceReader, step: int, piece: Piece) -> Batches:
+    for span, vectors in reader.read(piece, step):
+        yield indices_of(span), NewQueries(space, vectors)
+
+
+def _by_nearest_cell(
+    space: Space, reader: PieceReader, step: int, groups: int, piece: Piece
+) -> Iterator[tuple[Array, Array]]:
+    for span, vectors in reader.read(piece, step):
+        cells = space.route(vectors, 1)[:, 0].astype(np.int64)
+        yield records_of(row=indices_of(span), vector=vectors), cells * groups // space.cell_count
+
+
+def _sorted_rows(space: Space, bucket: Bucket) -> Batches:
+    records = bucket.read()
+    yield records["row"], NewQueries(space, records["vector"])
+
+
+def _rank(ranker: Ranker, load: Callable[[Any], Batches], part: Any) -> Iterator[Array]:
+    for rows, queries in load(part):
+        positions, scores = ranker.rank(queries)
+        ids = queries.space.ids(positions).astype(np.int64, copy=False)
+        yield records_of(row=rows, ids=ids, scores=scores)
+
+
+def _store(staged: Catalog, kind: Kind, task: tuple[slice, Bucket]) -> None:
+    span, bucket = task
+    records = bucket.read()
+    order = np.argsort(records["row"])
+    if not np.array_equal(records["row"][order], indices_of(span)):
+        raise DamagedError(f"{bucket.folder} lacks some of the results")
+    scores = records["scores"][order]
+    staged["indices"].write(span.start, records["ids"][order])
+    staged[VALUES[kind]].write(span.start, scores if kind == "results" else -scores)

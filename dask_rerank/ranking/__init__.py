@@ -1,0 +1,1 @@
+"""Solvers on the graph, and the methods that turn their solutions into rankings."""

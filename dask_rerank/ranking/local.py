@@ -1,0 +1,99 @@
+"""The local solver: each query pushes within the blocks of the graph that lie around it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dask_rerank.arrays import Array, Lists
+from dask_rerank.errors import MemoryLimitError
+from dask_rerank.graph.stored import EDGE_BYTES, Graph
+from dask_rerank.kernels.best import Best
+from dask_rerank.kernels.push import Seeds, Stopping, solve_locally
+from dask_rerank.runtime.memory import format_size, limit_for
+
+REGION_BLOCKS = 32  # a budgeted solve keeps to this many, whatever the memory
+NODE_BYTES = 156  # two 16-lane vectors, and bookkeeping
+
+
+@dataclass(frozen=True)
+class LocalSolver:
+    """``tolerance`` is the threshold of closed-form solves, as a share of the last kept score.
+
+    Those grow their region until nothing leaks out, and it may take ``region_bytes``.
+    """
+
+    tolerance: float = 0.0
+    region_bytes: int = 0
+
+    def solve(
+        self,
+        graph: Graph,
+        alpha: float,
+        seeds: Seeds,
+        own: Array,
+        keep: int,
+        budget: float | None = None,
+    ) -> Lists:
+        stop = Stopping(budget, 0) if budget else Stopping(self.tolerance * (1 - alpha), keep + 1)
+        found = Lists.empty(len(own), keep)
+        for blocks, queries in _by_region(graph, seeds.positions[:, 0]):
+            while len(queries):
+                region, best = graph.region(blocks), Best.empty(len(queries), keep)
+                chosen = seeds.select(queries)
+                local = chosen._replace(positions=region.local(chosen.positions))
+                leaky, sinks = solve_locally(
+                    region.subgraph, alpha, local, own[queries], graph.gains(blocks), stop, best
+                )
+                ranked = best.scores()
+                if budget:
+                    others = np.s_[:, int(np.any(chosen.positions[:, 0] == own[queries])) :]
+                    outside = local.positions[others] >= len(region.subgraph.positions)
+                    found.assign(queries, _keep_places(ranked, chosen.positions[others], outside))
+                    break
+                found.assign(queries, ranked)
+                queries = queries[leaky]
+                del region
+                blocks = self._grow(graph, blocks, np.flatnonzero(sinks))
+        return found
+
+    def _grow(self, graph: Graph, blocks: tuple[int, ...], wanted: Array) -> tuple[int, ...]:
+        grown = sorted({*blocks, *wanted.tolist()})
+        size = (
+            graph.block_edges[grown].sum() * EDGE_BYTES + len(grown) * graph.block_rows * NODE_BYTES
+        )
+        if len(grown) > REGION_BLOCKS and size > self.region_bytes:
+            raise MemoryLimitError(
+                f"these queries spread over {format_size(size)} of the graph; give --memory-limit "
+                f"{format_size(limit_for(3 * int(size)))} for each thread, or use --solver global"
+            )
+        return tuple(grown)
+
+
+def _by_region(graph: Graph, anchors: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """Each region with its queries, which are in the order of their first seeds."""
+    order = np.argsort(anchors, kind="stable")
+    order = order[anchors[order] >= 0]
+    if graph.block_count <= REGION_BLOCKS:
+        yield tuple(range(graph.block_count)), order
+        return
+    blocks, starts = np.unique(anchors[order] // graph.block_rows, return_index=True)
+    for block, queries in zip(blocks.tolist(), np.split(order, starts[1:]), strict=False):
+        yield graph.most_linked(block, REGION_BLOCKS), queries
+
+
+def _keep_places(ranked: Lists, seeds: Array, outside: Array) -> Lists:
+    """Seeds outside the region got no score, so they keep the places that they had as seeds."""
+    keep = ranked.positions.shape[1]
+    outside = outside[:, :keep]
+    rows = np.flatnonzero(outside.any(axis=1))
+    inserted = np.zeros((len(rows), keep), bool)
+    inserted[:, : outside.shape[1]] = outside[rows]
+    # An inserted seed takes the score of the item that it pushes down.
+    source = np.cumsum(~inserted, axis=1) - ~inserted
+    merged = Lists(*(np.take_along_axis(field[rows], source, axis=1) for field in ranked))
+    reached = merged.positions >= 0
+    merged.positions[inserted] = seeds[rows, :keep][outside[rows]]
+    merged.positions[~reached] = -1
+    ranked.assign(rows, merged)
+    return ranked

@@ -1,0 +1,54 @@
+"""What every method provides."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from dask_rerank.arrays import Lists
+from dask_rerank.graph.stored import Graph
+from dask_rerank.knn.space import Space
+from dask_rerank.ranking.queries import Queries
+from dask_rerank.ranking.solver import Solver
+from dask_rerank.runtime.runner import Job
+from dask_rerank.settings import Settings
+from dask_rerank.storage.catalog import Catalog
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method bound to one version of an index. As it stands, it is `plain`."""
+
+    index: Catalog
+    settings: Settings
+
+    # Its results promise the closed form, so the local solver's tolerance is checked.
+    closed_form: ClassVar[bool] = False
+
+    @property
+    def space(self) -> Space:
+        return Space(self.index.child("items"))
+
+    @property
+    def graph(self) -> Graph:
+        return Graph(self.index.children["graph"])
+
+    @property
+    def list_length(self) -> int:
+        """How many neighbours the index must store for each item."""
+        return 100
+
+    @property
+    def edges_per_item(self) -> int:
+        """At most this many on average, in the largest graph. 0 if there is no graph."""
+        return 0
+
+    @property
+    def stored_per_item(self) -> int:
+        """Edges and list entries that `build` stores for each item, at most."""
+        return self.edges_per_item
+
+    def build(self, job: Job) -> None:
+        """Add to the index what `score` needs besides the items and their neighbours."""
+
+    def score(self, queries: Queries, top: int, solver: Solver) -> Lists:
+        """Up to ``top`` items for each query, with positive scores. Plain order fills the rest."""
+        return Lists.empty(len(queries), top)

@@ -1,0 +1,178 @@
+"""What a job computes (`Settings`) and what it may use to compute it (`Resources`)."""
+
+import math
+import os
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
+
+from dask_rerank.errors import SettingsError
+
+MethodName = Literal["auto", "plain", "mr", "trusted"]
+MetricName = Literal["l2", "cosine", "l1", "l0.5", "kld", "precomputed"]
+EngineName = Literal["scan", "pynndescent"]
+SolverName = Literal["local", "global"]
+Top = int | Literal["all"]
+
+DEFAULT_TOP = 100
+MAX_ITEMS = 2**31 - 2**16  # positions are 32 bits wide; ids are 64
+MAX_DIMENSIONS = 65_536
+MAX_GRAPH_K = 1_000
+MAX_ALPHA = 0.999
+
+# The settings that only some methods read, with each method's defaults.
+_MANIFOLD = {"graph_k": 10, "alpha": 1 / 1.1, "sigma": None}
+METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "auto": {},
+    "plain": {},
+    "mr": _MANIFOLD,
+    "trusted": _MANIFOLD | {"window": 20},
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_choice(name: str, value: object, choices: Any) -> None:
+    if value not in get_args(choices):
+        allowed = ", ".join(get_args(choices))
+        raise SettingsError(f"{flag(name)} must be one of {allowed}, not {value!r}")
+
+
+def check_count(name: str, value: object, low: int, high: int = MAX_ITEMS) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise SettingsError(
+            f"{flag(name)} must be a whole number from {low} to {high:,}, not {value!r}"
+        )
+    return int(value)
+
+
+def check_number(name: str, value: object, low: float, high: float = math.inf) -> float:
+    if not isinstance(value, Real) or not low < float(value) <= high or math.isinf(value):
+        upper = f" and at most {high}" if high < math.inf else ""
+        raise SettingsError(f"{flag(name)} must be a number above {low:g}{upper}, not {value!r}")
+    return float(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Everything, besides the data, that decides what an index holds.
+
+    Attributes
+    ----------
+    method
+        How queries are ranked.
+    metric
+        The distance between feature vectors, or ``"precomputed"`` for a square matrix.
+    similarity
+        The precomputed matrix holds similarities: larger means closer.
+    exact
+        Force exact or approximate neighbours. By default the cheaper is chosen.
+    engine
+        What finds approximate neighbours inside a partition.
+    seed
+        Seeds the partitions and the samples.
+    graph_k, window, alpha, mu, sigma
+        The papers' k, w, alpha = 1 / (1 + mu) and sigma. Unset, they take the method's defaults.
+    """
+
+    method: MethodName = "auto"
+    metric: MetricName = "l2"
+    similarity: bool = False
+    exact: bool | None = None
+    engine: EngineName = "scan"
+    seed: int = 0
+    graph_k: int | None = None
+    window: int | None = None
+    alpha: float | None = None
+    mu: float | None = None
+    sigma: float | None = None
+
+    def resolved(self) -> "Settings":
+        """Check every value, and fill in the method's defaults."""
+        check_choice("method", self.method, MethodName)
+        check_choice("metric", self.metric, MetricName)
+        check_choice("engine", self.engine, EngineName)
+        self._check_combinations()
+        given = self._method_values()
+        defaults = METHOD_DEFAULTS[self.method]
+        for name in given.keys() - defaults.keys():
+            users = " or ".join(m for m, names in METHOD_DEFAULTS.items() if name in names)
+            shown = "mu" if name == "alpha" and self.mu is not None else name
+            raise SettingsError(
+                f"{flag(shown)} has no effect on --method {self.method}; it belongs to {users}"
+            )
+        exact = False if self.engine == "pynndescent" else self.exact
+        seed = check_count("seed", self.seed, 0)
+        return replace(self, **defaults | given, mu=None, exact=exact, seed=seed)
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def _check_combinations(self) -> None:
+        if self.alpha is not None and self.mu is not None:
+            raise SettingsError("give --alpha or --mu, not both: alpha is 1 / (1 + mu)")
+        if self.similarity and self.metric != "precomputed":
+            raise SettingsError("--similarity describes a matrix, so it needs --metric precomputed")
+        if self.engine == "pynndescent" and self.exact:
+            raise SettingsError("--engine pynndescent is approximate, so it contradicts --exact")
+        if self.metric == "precomputed" and (self.exact is False or self.engine != "scan"):
+            raise SettingsError("a precomputed matrix is always searched exactly")
+
+    def _method_values(self) -> dict[str, Any]:
+        given: dict[str, Any] = {}
+        if self.graph_k is not None:
+            given["graph_k"] = check_count("graph_k", self.graph_k, 1, MAX_GRAPH_K)
+        if self.window is not None:
+            given["window"] = check_count("window", self.window, 0, MAX_GRAPH_K)
+        if self.alpha is not None:
+            given["alpha"] = check_number("alpha", self.alpha, 0, MAX_ALPHA)
+        if self.mu is not None:
+            given["alpha"] = 1 / (1 + check_number("mu", self.mu, 0.000999))
+        if self.sigma is not None:
+            given["sigma"] = check_number("sigma", self.sigma, 0)
+        return given
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """Where a job runs. Nothing here changes its results.
+
+    By default it runs on the current Dask ``Client`` if there is one, and else on threads.
+
+    Attributes
+    ----------
+    workers
+        Start a local cluster of this many processes, listening on loopback only.
+    threads
+        Threads in each process that this package starts or runs in.
+    memory_limit
+        Bytes, or text such as ``"2GB"``, for each worker and for the driver.
+    scheduler
+        The address or the scheduler file of a running cluster to join.
+    tls_ca, tls_cert, tls_key
+        PEM files for a ``tls://`` scheduler.
+    work_dir
+        A folder or ``s3://`` prefix that the workers share, for jobs that return arrays.
+    """
+
+    workers: int | None = None
+    threads: int | None = None
+    memory_limit: int | str | None = None
+    scheduler: str | None = None
+    tls_ca: str | os.PathLike[str] | None = None
+    tls_cert: str | os.PathLike[str] | None = None
+    tls_key: str | os.PathLike[str] | None = None
+    work_dir: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("workers", "threads"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), 1, 4096)
+        if self.workers and self.scheduler:
+            raise SettingsError("give --workers to start a cluster or --scheduler to join one")
+        if (self.tls_ca is None) != (self.tls_cert is None) or (self.tls_key and not self.tls_ca):
+            raise SettingsError("TLS needs both --tls-ca and --tls-cert")
+        if self.tls_ca and not self.scheduler:
+            raise SettingsError("the TLS options secure a connection to --scheduler; give one")

@@ -1,0 +1,111 @@
+"""A Zarr group of rankings or neighbours, replaced whole or not at all.
+
+A job stages its tables in the group's scratch folder. To commit, it removes the group's
+metadata, links the chunks into place and writes the metadata last. A reader thus finds the
+old output, the new one or no Zarr group, and running the job again finishes a cut commit.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from dask_rerank.errors import ConflictError, DamagedError, InputError
+from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.folder import Folder
+from dask_rerank.storage.ownership import WORK, check_owned
+from dask_rerank.storage.table import METADATA, write_group
+
+FORMAT = 1
+Kind = Literal["results", "neighbors"]
+VALUES: dict[Kind, str] = {"results": "scores", "neighbors": "distances"}
+_ATTRIBUTE = "dask_rerank"
+_LOCK = "lock"
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Folder
+    kind: Kind
+
+    @property
+    def table_names(self) -> tuple[str, ...]:
+        return "indices", VALUES[self.kind], "item_ids"
+
+    def check_writable(self) -> None:
+        finished = METADATA in self._names() and self._described().get("kind") == self.kind
+        check_owned(self.folder, self.kind, (METADATA, *self.table_names), finished=finished)
+
+    def open(self) -> Catalog:
+        if self.folder.on_disk and not self.folder.on_disk.exists():
+            raise InputError(f"{self.folder} does not exist")
+        described = self._described()
+        if not described:
+            state = "an unfinished run; run its command again" if self._started() else "no results"
+            raise InputError(f"{self.folder} holds {state}")
+        if described["format"] > FORMAT:
+            raise InputError(
+                f"{self.folder} has results format {described['format']}, and this release reads "
+                f"up to {FORMAT}; upgrade dask-rerank"
+            )
+        return Catalog.from_json(self.folder, described)
+
+    def work(self, name: str) -> Folder:
+        return self.folder / WORK / name
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other jobs out, on a disk. The kernel releases the lock when its holder dies."""
+        if not self.folder.on_disk:
+            yield
+            return
+        lock = FileLock(str(self.work(_LOCK)))
+        with self.folder.reporting("write"):
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                raise ConflictError(f"another job is writing to {self.folder}") from None
+        try:
+            yield
+        finally:
+            if (self.folder / WORK).names() == [_LOCK]:
+                (self.folder / WORK).delete_all()
+                self.folder.delete_if_empty()
+            lock.release()
+
+    def sweep(self, keep: str | None = None) -> None:
+        """Delete the scratch data of earlier jobs, except for the folder named ``keep``."""
+        for name in set((self.folder / WORK).names()) - {_LOCK, keep}:
+            self.work(name).delete_all()
+
+    def withdraw(self) -> None:
+        """Begin a commit."""
+        self.folder.delete(METADATA)
+        for name in self.table_names:
+            (self.folder / name).delete(METADATA)
+            (self.folder / name).delete_all()
+
+    def announce(self, staged: Catalog) -> Catalog:
+        """End a commit, once the chunks are in place."""
+        catalog = Catalog.from_json(self.folder, staged.as_json())
+        for table in catalog.all_tables():
+            table.write_metadata()
+            table.folder.flush()
+        described = {"format": FORMAT, "kind": self.kind} | catalog.as_json()
+        write_group(self.folder, {_ATTRIBUTE: described})
+        self.folder.flush(deep=False)
+        return catalog
+
+    def _names(self) -> list[str]:
+        return [] if self.folder.on_disk and self.folder.on_disk.is_file() else self.folder.names()
+
+    def _started(self) -> bool:
+        return WORK in self._names()
+
+    def _described(self) -> dict[str, Any]:
+        if self.folder.exists(METADATA):
+            with suppress(DamagedError, KeyError, TypeError):
+                return dict(self.folder.read_json(METADATA)["attributes"][_ATTRIBUTE])
+        return {}
