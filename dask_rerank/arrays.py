@@ -21,7 +21,7 @@ class Lists(NamedTuple):
         return Lists(self.positions[queries], self.values[queries])
 
     def first(self, count: int) -> "Lists":
-        return Lists(self.positions[:, :count], self.values[:, :count])
+        return Lists(self.positions[..., :count], self.values[..., :count])
 
     def assign(self, queries: Array | slice, other: "Lists") -> None:
         self.positions[queries], self.values[queries] = other
@@ -47,12 +47,12 @@ def offsets_of(counts: Array | list[int]) -> Array:
 
 
 def places_in(lists: Array, wanted: Array) -> Array:
-    """The column of ``lists[q]`` that holds each of ``wanted[q]``, or -1. Padding is not found."""
+    """The first column of ``lists[q]`` that holds each of ``wanted[q]``, or -1, as for padding."""
     queries, length = lists.shape
     if not lists.size:
         return np.full(wanted.shape, -1)
     query = np.arange(queries)[:, None] << 32
-    order = (np.argsort(lists, axis=1) + np.arange(queries)[:, None] * length).ravel()
+    order = (np.argsort(lists, axis=1, kind="stable") + np.arange(queries)[:, None] * length).ravel()
     keys, sought = (query + lists).take(order), query + wanted
     found = np.minimum(np.searchsorted(keys, sought), keys.size - 1)
     return np.where((keys[found] == sought) & (wanted >= 0), order[found] % length, -1)

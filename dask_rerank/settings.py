@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
@@ -65,6 +66,7 @@ class Settings:
         How queries are ranked.
     metric
         The distance between feature vectors, or ``"precomputed"`` for a square matrix.
+        With fused descriptors it may be a list that has one for each.
     similarity
         The precomputed matrix holds similarities: larger means closer.
     exact
@@ -78,7 +80,7 @@ class Settings:
     """
 
     method: MethodName = "auto"
-    metric: MetricName = "l2"
+    metric: MetricName | Sequence[MetricName] = "l2"
     similarity: bool = False
     exact: bool | None = None
     engine: EngineName = "scan"
@@ -89,12 +91,31 @@ class Settings:
     mu: float | None = None
     sigma: float | None = None
 
-    def resolved(self) -> "Settings":
+    @property
+    def descriptors(self) -> list["Settings"]:
+        """The settings that apply to each descriptor."""
+        if isinstance(self.metric, str):
+            return [self]
+        return [
+            replace(self, metric=metric, exact=None, engine="scan")
+            if metric == "precomputed"
+            else replace(self, metric=metric, similarity=False)
+            for metric in self.metric
+        ]
+
+    def resolved(self, descriptors: int = 1) -> "Settings":
         """Check every value, and fill in the method's defaults."""
+        metrics = [self.metric] if isinstance(self.metric, str) else list(self.metric)
+        if len(metrics) not in (1, descriptors):
+            raise SettingsError(f"there are {len(metrics)} metrics for {descriptors} inputs")
+        if descriptors > 1 and self.method != "auto":
+            raise SettingsError(f"only --method auto fuses several inputs, not {self.method}")
+        metrics *= descriptors // len(metrics)
         check_choice("method", self.method, MethodName)
-        check_choice("metric", self.metric, MetricName)
+        for metric in metrics:
+            check_choice("metric", metric, MetricName)
         check_choice("engine", self.engine, EngineName)
-        self._check_combinations()
+        self._check_combinations(metrics)
         given = self._method_values()
         defaults = METHOD_DEFAULTS[self.method]
         for name in given.keys() - defaults.keys():
@@ -105,19 +126,20 @@ class Settings:
             )
         exact = False if self.engine == "pynndescent" else self.exact
         seed = check_count("seed", self.seed, 0)
-        return replace(self, **defaults | given, mu=None, exact=exact, seed=seed)
+        chosen = metrics if descriptors > 1 else metrics[0]
+        return replace(self, **defaults | given, metric=chosen, mu=None, exact=exact, seed=seed)
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
-    def _check_combinations(self) -> None:
+    def _check_combinations(self, metrics: Sequence[str]) -> None:
         if self.alpha is not None and self.mu is not None:
             raise SettingsError("give --alpha or --mu, not both: alpha is 1 / (1 + mu)")
-        if self.similarity and self.metric != "precomputed":
+        if self.similarity and "precomputed" not in metrics:
             raise SettingsError("--similarity describes a matrix, so it needs --metric precomputed")
         if self.engine == "pynndescent" and self.exact:
             raise SettingsError("--engine pynndescent is approximate, so it contradicts --exact")
-        if self.metric == "precomputed" and (self.exact is False or self.engine != "scan"):
+        if set(metrics) == {"precomputed"} and (self.exact is False or self.engine != "scan"):
             raise SettingsError("a precomputed matrix is always searched exactly")
 
     def _method_values(self) -> dict[str, Any]:

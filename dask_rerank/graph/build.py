@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, ceil_div, offsets_of, spans
+from dask_rerank.arrays import Array, ceil_div, offsets_of, spans
 from dask_rerank.graph.stored import Graph
 from dask_rerank.kernels.edges import MENTION, Pairs, log_row_sums, mentions, pair_up
 from dask_rerank.knn import geometry
@@ -70,13 +70,18 @@ def build_graph(job: Job, catalog: Catalog, lists: ListTables, rule: EdgeRule) -
     return Graph(catalog)
 
 
-def link_queries(graph: Graph, neighbors: Array, log_weights: Array) -> Lists:
-    """The rows that new queries would have in S, given these edges and the stored degrees."""
-    logs = np.where(neighbors >= 0, np.maximum(log_weights, _LOWEST_LOG), -np.inf)
+def link_queries(graph: Graph, neighbors: Array, log_weights: Array, *, joining: bool) -> Array:
+    """The rows that new queries would have in S, given these edges.
+
+    With ``joining``, an edge adds to its item's stored degree.
+    """
+    logs = np.where(neighbors >= 0, np.fmax(log_weights, _LOWEST_LOG), -np.inf)
     own = np.logaddexp.reduce(logs, axis=1, keepdims=True, initial=_LOWEST_LOG)
     theirs = graph.catalog["log_degrees"].take(neighbors)
+    if joining:
+        theirs = np.logaddexp(theirs, logs)
     # An outlier's stored degree can be next to nothing, so cap the ratio within float32.
-    return Lists(neighbors, np.exp(np.minimum(logs - (own + theirs) / 2, 30), dtype=np.float32))
+    return np.asarray(np.exp(np.minimum(logs - (own + theirs) / 2, 30)))
 
 
 def _foreign_mentions(lists: ListTables, rule: EdgeRule, span: slice) -> Iterator[Array]:
@@ -88,8 +93,8 @@ def _weigh(
 ) -> dict[str, Array]:
     span, bucket = task
     pairs = pair_up(span.start, lists.read(span).first(rule.depth), bucket.read(), rule.linked)
-    with np.errstate(over="ignore"):
-        logs = np.maximum(rule.log_weights(span, pairs), _LOWEST_LOG).astype(np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        logs = np.fmax(rule.log_weights(span, pairs), _LOWEST_LOG).astype(np.float32)
     catalog["lengths"].write(span.start, np.diff(pairs.starts).astype(np.int32))
     catalog["log_degrees"].write(span.start, log_row_sums(pairs.starts, logs))
     write_bundle(folder, str(span.start), {"columns": pairs.others, "logs": logs})

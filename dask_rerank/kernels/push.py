@@ -56,7 +56,7 @@ class Seeds(NamedTuple):
 
 
 class Stopping(NamedTuple):
-    """With ``depth`` 0 the threshold is ``share`` of the query's largest seed.
+    """With ``depth`` 0 the threshold is ``share`` itself.
 
     Otherwise it falls until it is at most ``share`` of the query's ``depth``-th best score.
     """
@@ -207,8 +207,8 @@ def _solve(
                     work.solution[node, lane] += seeds.bonus[query, place]
                     work.marked[node] = 1
                     largest = max(largest, seeds.values[query, place])
-            share = _FIRST_THRESHOLD if stop.depth else stop.share
-            work.thresholds[lane] = max(share * largest, SMALLEST_SCORE)
+            first_threshold = _FIRST_THRESHOLD * largest if stop.depth else stop.share
+            work.thresholds[lane] = max(first_threshold, SMALLEST_SCORE)
             bounds[lane] = SMALLEST_SCORE
 
         touched, unfinished = 0, True

@@ -46,7 +46,7 @@ class Sample:
         probes = int(found["probes"])
         return None if may_be_exact and probes > _WORTHWHILE_SHARE * space.cell_count else probes
 
-    def stored_recall(self, job: Job, space: Space, attempt: int) -> float:
+    def stored_recall(self, job: Job, space: Space, attempt: str) -> float:
         [found] = job.map(f"measure recall/check-{attempt}", self._stored_recall, [space])
         return float(found["recall"])
 
@@ -89,6 +89,6 @@ class Sample:
         return {"probes": probes}
 
     def _stored_recall(self, space: Space) -> dict[str, float]:
-        found = space.items["distances"].take(self._queries()[1], cached=False)
+        found = space.neighbors.take(self._queries()[1]).values
         farthest = read_bundle(self.folder, "truth")["values"][:, -1:]
         return {"recall": float(np.mean(found <= farthest))}

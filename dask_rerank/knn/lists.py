@@ -10,46 +10,60 @@ from dask_rerank.knn.space import Space
 from dask_rerank.runtime.runner import Job
 from dask_rerank.settings import Settings
 from dask_rerank.storage.catalog import Catalog
-from dask_rerank.storage.lists import ListTables
+from dask_rerank.storage.lists import ListTables, lists_of
 
 _DESCENT_BREADTHS = (1, 2, 4)
 
 
-def neighbor_tables(items: Catalog) -> ListTables:
-    return ListTables(items["neighbors"], items["distances"])
+def create_lists(catalog: Catalog, count: int, length: int, spares: int = 0) -> ListTables:
+    shape = (count, min(length + spares, count - 1))
+    chunk_rows = geometry.list_chunk_rows(count, length)
+    catalog.create("positions", shape, "int32", chunk_rows)
+    catalog.create("values", shape, "float32", chunk_rows)
+    catalog.facts["length"] = min(length, count - 1)
+    return lists_of(catalog)
 
 
-def create_lists(catalog: Catalog, names: tuple[str, str], count: int, length: int) -> ListTables:
-    shape, chunk_rows = (count, length), geometry.list_chunk_rows(count, length)
-    positions = catalog.create(names[0], shape, "int32", chunk_rows)
-    return ListTables(positions, catalog.create(names[1], shape, "float32", chunk_rows))
+def create_neighbors(items: Catalog, length: int) -> ListTables:
+    # With a few spares, removing an item seldom forces a new search for those that listed it.
+    return create_lists(items.child("neighbors"), len(items["rows"]), length, min(length // 8 + 2, 8))
+
+
+def plan_effort(job: Job, space: Space, settings: Settings) -> Sample | None:
+    """Choose how many cells to probe. Returns the sample that chose it, if the search is not exact."""
+    effort = space.items.facts["effort"] = {"probes": None, "recall": 1.0}
+    cheap = settings.exact is None and exact_is_cheap(len(space), space.encoding.stored_width)
+    if settings.exact or cheap or space.is_matrix or len(space) == 1:
+        return None
+    sample = Sample.draw(job, space, space.neighbors.length, settings.seed)
+    effort["probes"] = sample.probes_needed(job, space, may_be_exact=settings.exact is None)
+    return sample if effort["probes"] else None
+
+
+def meets_target(job: Job, space: Space, sample: Sample | None, attempt: str) -> bool:
+    """Measure the stored lists' recall, and record it."""
+    effort = space.items.facts["effort"]
+    if sample:
+        effort["recall"] = sample.stored_recall(job, space, attempt)
+    return bool(effort["recall"] >= TARGET_RECALL)
 
 
 def store_neighbors(job: Job, items: Catalog, length: int, settings: Settings) -> None:
-    space = Space(items)
-    count, k = len(space), min(length, len(space) - 1)
-    create_lists(items, ("neighbors", "distances"), count, k)
-    effort = items.facts["effort"] = {"length": k, "probes": None, "recall": 1.0}
-    cheap = settings.exact is None and exact_is_cheap(count, space.encoding.stored_width)
-    if k and not (settings.exact or cheap or space.is_matrix):
-        sample = Sample.draw(job, space, k, settings.seed)
-        effort["probes"] = sample.probes_needed(job, space, may_be_exact=settings.exact is None)
-
+    space, lists = Space(items), create_neighbors(items, length)
+    sample = plan_effort(job, space, settings)
     # The probes alone reach the target. NN-descent may not, and then the scan takes over.
     breadths = _DESCENT_BREADTHS if settings.engine == "pynndescent" else ()
-    for breadth in (*breadths, 0) if k else ():
-        find = partial(_store_span, space, k, breadth, settings.seed)
-        job.map(f"find neighbors/{breadth}", find, geometry.task_spans(count, k))
-        if effort["probes"] is not None:
-            effort["recall"] = sample.stored_recall(job, space, breadth)
-        if (effort["recall"] or 0) >= TARGET_RECALL:
+    for breadth in (*breadths, 0) if lists.length else ():
+        find = partial(_store_span, space, breadth, settings.seed)
+        job.map(f"find neighbors/{breadth}", find, geometry.task_spans(len(space), lists.length))
+        if meets_target(job, space, sample, str(breadth)):
             break
 
 
-def _store_span(space: Space, k: int, breadth: int, seed: int, span: slice) -> None:
-
+def _store_span(space: Space, breadth: int, seed: int, span: slice) -> None:
+    k = space.neighbors.with_spares().length
     if breadth:
         found = nearest_by_descent(space, span, k, breadth, seed)
     else:
         found = space.nearest_to_items(indices_of(span), k)
-    neighbor_tables(space.items).write(span.start, found)
+    space.neighbors.write(span.start, found)

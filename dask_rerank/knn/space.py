@@ -1,9 +1,9 @@
 """Searching the stored items: exactly, or in the cells nearest to each query."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dask_rerank.knn.layout import LEVELS
 from dask_rerank.knn.metrics import METRICS, Encoding
 from dask_rerank.storage.cache import CACHE
 from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.lists import ListTables, lists_of
 from dask_rerank.storage.table import Table
 
 _BATCH_BYTES = 16 * 2**20
@@ -75,6 +76,10 @@ class Space:
         return self.encoding.metric == "precomputed"
 
     @property
+    def neighbors(self) -> ListTables:
+        return lists_of(self.items.children["neighbors"])
+
+    @property
     def scanner(self) -> Scanner:
         return Scanner(self.items["features"], self.encoding.metric, self.items["rows"])
 
@@ -110,10 +115,9 @@ class Space:
 
     def probes_for(self, k: int) -> int | None:
         """How many cells to search for this many neighbours; None for all of them."""
-        effort = self.items.facts["effort"]
-        if effort["probes"] is None:
-            return None
-        return ceil(float(effort["probes"] * max(1, k / effort["length"]) ** _DEPTH_EXPONENT))
+        probes: int | None = self.items.facts["effort"]["probes"]
+        depth: float = max(1, k / max(1, self.neighbors.with_spares().length))
+        return probes and math.ceil(probes * math.pow(depth, _DEPTH_EXPONENT))
 
     def finish(self, best: Best) -> Lists:
         positions, sums = best.sorted()

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from dask_rerank.arrays import Array, Lists
-from dask_rerank.knn.lists import neighbor_tables
 from dask_rerank.knn.space import Space
 
 
@@ -40,20 +39,27 @@ class Queries(ABC):
 class ItemQueries(Queries):
     @cached_property
     def neighbors(self) -> Lists:
-        return neighbor_tables(self.space.items).take(self.own)
+        return self.space.neighbors.take(self.own)
 
     def _search(self, depth: int, chosen: Array | slice) -> Lists:
         return self.space.nearest_to_items(self.own[chosen], depth)
 
 
 class NewQueries(Queries):
-    def __init__(self, space: Space, vectors: Array) -> None:
-        super().__init__(space, np.full(len(vectors), -1, np.int32))
-        self.vectors = np.ascontiguousarray(vectors)
+    """``columns`` holds the encoded rows of each of the index's descriptors, side by side."""
+
+    def __init__(self, space: Space, columns: Array) -> None:
+        super().__init__(space, np.full(len(columns), -1, np.int32))
+        self._columns = columns
+        self.vectors = np.ascontiguousarray(columns[:, : space.encoding.stored_width])
+
+    def in_next(self, space: Space) -> "NewQueries":
+        """The same queries as the next descriptor sees them."""
+        return NewQueries(space, self._columns[:, self.vectors.shape[1] :])
 
     @cached_property
     def neighbors(self) -> Lists:
-        stored = self.space.items.facts["effort"]["length"]
+        stored = self.space.neighbors.length
         # In a small index every item lists all the others, and a new query has one more.
         return self._search(stored + (stored == len(self.space) - 1), slice(None))
 

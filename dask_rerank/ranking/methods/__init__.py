@@ -1,6 +1,6 @@
 """The ranking methods. A new one is a file here, a line below and its defaults in settings."""
 
-from dask_rerank.ranking.methods.auto import Auto
+from dask_rerank.ranking.methods.auto.method import Auto
 from dask_rerank.ranking.methods.base import Method
 from dask_rerank.ranking.methods.manifold import ManifoldRanking, TrustedSet
 from dask_rerank.settings import Settings

@@ -13,6 +13,10 @@ from dask_rerank.settings import Settings
 from dask_rerank.storage.catalog import Catalog
 
 
+def items_name(descriptor: int) -> str:
+    return f"items-{descriptor}" if descriptor else "items"
+
+
 @dataclass(frozen=True)
 class Method:
     """A method bound to one version of an index. As it stands, it is `plain`."""
@@ -26,6 +30,12 @@ class Method:
     @property
     def space(self) -> Space:
         return Space(self.index.child("items"))
+
+    @property
+    def spaces(self) -> list[Space]:
+        """One for each descriptor. The first gives the positions and the plain order."""
+        names = map(items_name, range(len(self.settings.descriptors)))
+        return [Space(self.index.child(name)) for name in names]
 
     @property
     def graph(self) -> Graph:

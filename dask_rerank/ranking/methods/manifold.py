@@ -10,7 +10,6 @@ from dask_rerank.graph.build import EdgeRule, build_graph, link_queries
 from dask_rerank.kernels.edges import Pairs
 from dask_rerank.kernels.push import Seeds
 from dask_rerank.knn import geometry
-from dask_rerank.knn.lists import neighbor_tables
 from dask_rerank.ranking.finish import complete
 from dask_rerank.ranking.methods.base import Method
 from dask_rerank.ranking.queries import ItemQueries, Queries
@@ -35,7 +34,7 @@ class ManifoldRanking(Method):
         return int(2 * self._papers.graph_k)
 
     def build(self, job: Job) -> None:
-        lists, catalog = neighbor_tables(self.space.items), self.index.child("graph")
+        lists, catalog = self.space.neighbors, self.index.child("graph")
         k = min(self._papers.graph_k, lists.length)
         sigma = catalog.facts["sigma"] = self._sigma(job, lists.values, k)
         build_graph(job, catalog, lists, EdgeRule(k, k, partial(_pair_weights, sigma)))
@@ -46,7 +45,7 @@ class ManifoldRanking(Method):
     def _sigma(self, job: Job, distances: Table, k: int) -> float:
         if self.settings.sigma is not None:
             return self.space.encoding.to_stored_units(self.settings.sigma)
-        ranges = geometry.task_spans(*distances.shape)
+        ranges = geometry.task_spans(len(distances), k)
         sums = job.map("build graph/sigma", partial(_sum_kth, distances, k), ranges)
         # The mean is zero only if every edge has length zero, and then any sigma serves.
         return float(sum(part["sum"] for part in sums) / len(distances)) or 1.0
@@ -56,8 +55,8 @@ class ManifoldRanking(Method):
             return item_seeds(queries.own, queries.neighbors.positions[:, :10])
         neighbors, distances = queries.neighbors.first(self._papers.graph_k)
         log_weights = _log_gaussian(self.graph.catalog.facts["sigma"], distances)
-        links = link_queries(self.graph, neighbors, log_weights)
-        return Seeds.of(neighbors, links.values * self._papers.alpha)
+        links = link_queries(self.graph, neighbors, log_weights, joining=False)
+        return Seeds.of(neighbors, links * self._papers.alpha)
 
 
 class TrustedSet(ManifoldRanking):

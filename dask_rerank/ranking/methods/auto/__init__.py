@@ -1,0 +1,1 @@
+"""The default method. docs/auto.md gives its formulas, and what each part contributes."""

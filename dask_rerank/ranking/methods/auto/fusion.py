@@ -1,0 +1,110 @@
+"""Merging the first rounds of several descriptors, each weighted by how far it can be trusted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dask_rerank.arrays import Array, Lists, indices_of, places_in
+from dask_rerank.knn import geometry
+from dask_rerank.knn.lists import create_lists
+from dask_rerank.knn.space import Space
+from dask_rerank.ranking.methods.auto.first import (
+    LIST_LENGTH,
+    RELATED,
+    SHARED_RANK,
+    FirstRound,
+    sample_rows,
+)
+from dask_rerank.runtime.runner import Job
+from dask_rerank.runtime.shuffle import Key, shuffle
+from dask_rerank.storage.buckets import Bucket, records_of
+from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.lists import ListTables, lists_of
+from dask_rerank.storage.table import Table
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """Each descriptor orders the items its own way. Fused lists use the first one's positions."""
+
+    rounds: list[FirstRound]
+    catalog: Catalog
+
+    @property
+    def related(self) -> ListTables:
+        return lists_of(self.catalog.child("related"))
+
+    def build(self, job: Job, seed: int) -> None:
+        count = len(self.rounds[0].space)
+        ranges = geometry.task_spans(count, LIST_LENGTH)
+        key = Key("target", geometry.task_rows(count, LIST_LENGTH), len(ranges))
+        for number, first in enumerate(self.rounds):
+            table = self.catalog.create(f"positions-{number}", (count,), "int32", key.step)
+            dtype = np.dtype([("target", "i4"), ("position", "i4")])
+            produce = partial(_by_row, first.space)
+            buckets = shuffle(job, f"fuse/rows-{number}", produce, ranges, dtype, key)
+            job.map(f"fuse/invert-{number}", partial(_invert, table), zip(ranges, buckets, strict=True))
+        [found] = job.map("fuse/trust", self._measure_trust, [seed])
+        self.catalog.facts["trust"] = found["trust"].tolist()
+
+        length = create_lists(self.catalog.child("related"), count, RELATED).length
+        dtype = np.dtype([("target", "i4"), ("positions", "i4", (length,)), ("values", "f4", (length,))])
+        parts = [
+            shuffle(job, f"fuse/lists-{n}", partial(self._translated, n), ranges, dtype, key)
+            for n in range(len(self.rounds))
+        ]
+        job.map("fuse/merge", self._store_merged, zip(ranges, zip(*parts, strict=True), strict=True))
+        job.scratch("").delete_all()
+
+    def translate(self, descriptor: int, positions: Array, into: int = 0) -> Array:
+        rows = self.rounds[descriptor].space.items["rows"].take(positions)
+        return np.where(positions >= 0, self.catalog[f"positions-{into}"].take(rows), -1)
+
+    def merge(self, related: list[Lists]) -> Lists:
+        """The best items by the square of the trust-weighted sum of their scores' roots."""
+        positions = np.hstack([lists.positions for lists in related])
+        trusts = zip(self.catalog.facts["trust"], related, strict=True)
+        roots = np.hstack([trust * np.sqrt(lists.values) for trust, lists in trusts])
+        # Add each item's entries into the first of them.
+        first, sums = places_in(positions, positions), np.zeros(roots.shape, np.float32)
+        np.add.at(sums, (np.arange(len(sums))[:, None], first), roots * (first >= 0))
+        order = np.argsort(-sums, axis=1, kind="stable")[:, : related[0].positions.shape[1]]
+        scores = np.square(np.take_along_axis(sums, order, axis=1))
+        return Lists(np.where(scores > 0, np.take_along_axis(positions, order, axis=1), -1), scores)
+
+    def _measure_trust(self, seed: int) -> dict[str, Array]:
+        """Noise agrees with no other descriptor on who is near whom."""
+        sample, near = sample_rows(self.rounds[0].space, seed), []
+        for number, first in enumerate(self.rounds):
+            lists = first.space.neighbors.take(self.translate(0, sample, into=number))
+            near.append(self.translate(number, lists.positions[:, :SHARED_RANK]))
+        shared = [[np.mean(places_in(a, b) >= 0) for b in near if b is not a] for a in near]
+        clustering = np.array([first.clustering for first in self.rounds])
+        trust = (np.max(shared, axis=1) + 1e-9) * (clustering + 1e-9)
+        return {"trust": trust / trust.sum()}
+
+    def _translated(self, descriptor: int, span: slice) -> Iterator[Array]:
+        positions, values = self.rounds[descriptor].related.read(span)
+        target = self.translate(descriptor, indices_of(span))
+        yield records_of(target=target, positions=self.translate(descriptor, positions), values=values)
+
+    def _store_merged(self, task: tuple[slice, tuple[Bucket, ...]]) -> None:
+        span, buckets = task
+        ordered = [_in_target_order(bucket) for bucket in buckets]
+        self.related.write(span.start, self.merge([Lists(r["positions"], r["values"]) for r in ordered]))
+
+
+def _by_row(space: Space, span: slice) -> Iterator[Array]:
+    yield records_of(target=space.items["rows"].read(span), position=indices_of(span))
+
+
+def _in_target_order(bucket: Bucket) -> Array:
+    records = bucket.read()
+    return np.asarray(records[np.argsort(records["target"])])
+
+
+def _invert(table: Table, task: tuple[slice, Bucket]) -> None:
+    span, bucket = task
+    table.write(span.start, _in_target_order(bucket)["position"])

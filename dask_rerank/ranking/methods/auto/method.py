@@ -1,0 +1,95 @@
+"""The second round: a graph of what the first found related, and a long diffusion on it."""
+
+import numpy as np
+
+from dask_rerank.arrays import Array, Lists
+from dask_rerank.graph.build import EdgeRule, build_graph, link_queries
+from dask_rerank.kernels.edges import Pairs
+from dask_rerank.kernels.push import Seeds
+from dask_rerank.ranking.methods.auto.first import (
+    BUDGET,
+    LINKS,
+    LIST_LENGTH,
+    QUERY_GAIN,
+    RELATED,
+    FirstRound,
+)
+from dask_rerank.ranking.methods.auto.fusion import Fusion
+from dask_rerank.ranking.methods.base import Method
+from dask_rerank.ranking.queries import NewQueries, Queries
+from dask_rerank.ranking.solver import Solver, item_seeds
+from dask_rerank.runtime.runner import Job
+from dask_rerank.storage.lists import ListTables
+
+ALPHA = 0.97
+FIRST_SHARE = 0.3
+GAIN_EXPONENT = -0.5
+
+
+class Auto(Method):
+    @property
+    def list_length(self) -> int:
+        return LIST_LENGTH
+
+    @property
+    def edges_per_item(self) -> int:
+        return 2 * RELATED
+
+    @property
+    def stored_per_item(self) -> int:
+        return (2 * LINKS + RELATED) * len(self.settings.descriptors) + 2 * RELATED
+
+    @property
+    def _rounds(self) -> list[FirstRound]:
+        return [FirstRound(s, self.index.child(f"first-{n}")) for n, s in enumerate(self.spaces)]
+
+    @property
+    def _fusion(self) -> Fusion | None:
+        rounds = self._rounds
+        return Fusion(rounds, self.index.child("fusion")) if len(rounds) > 1 else None
+
+    @property
+    def _related(self) -> ListTables:
+        return (self._fusion or self._rounds[0]).related
+
+    def build(self, job: Job) -> None:
+        fusion, seed = self._fusion, self.settings.seed
+        if not fusion:  # what one descriptor cannot tell apart, another may
+            self._rounds[0].copies.find(job.within("copies"))
+        for number, first in enumerate(self._rounds):
+            first.build(job.within(f"first-{number}"), seed)
+        if fusion:
+            fusion.build(job.within("fusion"), seed)
+        rule = EdgeRule(RELATED, RELATED, _pair_weights, GAIN_EXPONENT)
+        build_graph(job.within("second"), self.index.child("graph"), self._related, rule)
+
+    def score(self, queries: Queries, top: int, solver: Solver) -> Lists:
+        copies = self._rounds[0].copies
+        if isinstance(queries, NewQueries):
+            seeds = self._new_seeds(queries, solver)
+        else:
+            own = copies.leaders(queries.own) if copies else queries.own
+            related = self._related.take(own)
+            seeds = item_seeds(own, related.positions, FIRST_SHARE * related.values)
+        if not copies:
+            return solver.solve(self.graph, ALPHA, seeds, queries.own, top, BUDGET)
+        nobody = np.full_like(queries.own, -1)  # a query's leader stands for its copies too
+        return copies.expand(solver.solve(self.graph, ALPHA, seeds, nobody, top + 1, BUDGET), queries.own)
+
+    def _new_seeds(self, queries: NewQueries, solver: Solver) -> Seeds:
+        rounds, fusion = self._rounds, self._fusion
+        related = rounds[0].relate(queries, solver)
+        if fusion:
+            parts = [related]
+            for number, first in enumerate(rounds[1:], 1):
+                queries = queries.in_next(first.space)
+                positions, values = first.relate(queries, solver)
+                parts.append(Lists(fusion.translate(number, positions), values))
+            related = fusion.merge(parts)
+        with np.errstate(divide="ignore"):
+            links = link_queries(self.graph, related.positions, np.log(related.values) / 2, joining=False)
+        return Seeds.of(related.positions, QUERY_GAIN * ALPHA * links, QUERY_GAIN * FIRST_SHARE * related.values)
+
+
+def _pair_weights(_: slice, pairs: Pairs) -> Array:
+    return np.asarray(np.log(np.fmax(pairs.values, pairs.reverse_values)) / 2)
