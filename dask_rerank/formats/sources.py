@@ -1,15 +1,18 @@
 """Users' arrays, read by rows wherever they live."""
 
 import os
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import zarr
+from zarr.errors import NodeNotFoundError
 from zarr.storage import LocalStore, ObjectStore
 
-from dask_rerank.arrays import Array, spans
+from dask_rerank.arrays import Array, ceil_div, spans
 from dask_rerank.errors import InputError, RerankError
 from dask_rerank.storage.folder import Folder
 
@@ -44,7 +47,7 @@ class Source:
             return np.asarray(self.reader[rows])
         except RerankError:
             raise
-        except (ValueError, RuntimeError, OSError) as error:
+        except (ValueError, RuntimeError, OSError, EOFError, zlib.error) as error:
             where = f"rows {rows.start} to {rows.stop - 1} of " if rows.stop else ""
             raise InputError(f"cannot read {where}{self.name}: {error}") from error
 
@@ -59,7 +62,8 @@ class Source:
     @property
     def working_rows(self) -> int:
         """Rows that a task converts at once."""
-        return max(1, PIECE_BYTES // max(self.row_bytes, 4 * int(np.prod(self.shape[1:]))))
+        fitting = PIECE_BYTES // max(self.row_bytes, 4 * int(np.prod(self.shape[1:])))
+        return max(1, min(fitting, ceil_div(len(self), self.chunks[0]) * self.chunks[0]))
 
     def pieces(self) -> list[slice]:
         return spans(len(self), self.piece_rows)
@@ -69,7 +73,9 @@ class Source:
         """The memory that reading one piece takes: the piece, and chunks coded and decoded."""
         piece = min(self.piece_rows, len(self)) * self.row_bytes
         chunk = int(np.prod(self.chunks)) * self.dtype.itemsize
-        at_once = min(zarr.config.get("async.concurrency"), -(-self.shape[-1] // self.chunks[-1]))
+        at_once = min(
+            zarr.config.get("async.concurrency"), ceil_div(self.shape[-1], self.chunks[-1])
+        )
         return piece + int(2 * max(piece, at_once * chunk))
 
     @property
@@ -88,19 +94,33 @@ class _NpyFile:
 
 def open_source(data: Any, role: str) -> Source:
     """Open a path, ``FILE:KEY``, an ``s3://`` URL, or a NumPy, Zarr or Dask array."""
+    source = _open(data, role)
+    if not source.shape:
+        raise InputError(f"{source.name} has shape (); it needs rows")
+    return source
+
+
+def _open(data: Any, role: str) -> Source:
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
+        if not os.fspath(data):
+            raise InputError(f"the path of the {role} is empty")
         return _open_path(os.fspath(data))
     name = f"the {role}"
     if isinstance(data, zarr.Array):
         place = Folder.at(data.store.root / data.path) if type(data.store) is LocalStore else None
         return _from_zarr(name, data, place)
+    if isinstance(data, zarr.Group):
+        raise InputError(f"pass one array of the group as {name}: {_listed(dict(data.arrays()))}")
     if hasattr(data, "__dask_graph__") and hasattr(data, "chunksize"):
         known = data.compute_chunk_sizes() if np.isnan(data.shape).any() else data
-        return Source(name, known, known.shape, known.dtype, known.chunksize, None)
+        chunks = tuple(max(size, 1) for size in known.chunksize)
+        return Source(name, known, known.shape, known.dtype, chunks, None)
     if hasattr(data, "toarray"):
         raise InputError(f"{name} are a sparse matrix; pass a dense array")
+    if np.ma.is_masked(data):
+        raise InputError(f"row {np.nonzero(np.atleast_1d(data.mask))[0][0]} of {name} is masked")
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -121,7 +141,7 @@ def _open_path(text: str) -> Source:
     location, key = _split_key(text)
     place = Folder.at(location)
     if place.on_disk and not place.on_disk.exists():
-        raise InputError(f"{location} does not exist")
+        raise InputError(f"{text} does not exist")
     if place.on_disk and place.on_disk.is_file():
         if key:
             raise InputError(f"{location} holds one array, so it takes no :{key}")
@@ -131,9 +151,9 @@ def _open_path(text: str) -> Source:
 
 def _split_key(text: str) -> tuple[str, str]:
     location, colon, key = text.rpartition(":")
-    if not colon or key.startswith("//") or Path(text).exists():
+    if not colon or key.startswith("//") or Path(text).expanduser().exists():
         return text, ""
-    return location, key
+    return location, key.strip("/")
 
 
 def _open_npy(name: str, place: Folder, path: Path) -> Source:
@@ -147,19 +167,32 @@ def _open_npy(name: str, place: Folder, path: Path) -> Source:
 
 
 def _open_zarr(name: str, place: Folder, key: str) -> Source:
+    node = _find_node(place, key)
+    if isinstance(node, zarr.Array):
+        return _from_zarr(name, node, place / key)
+    if node is None:
+        group = _find_node(place, "") if key else None
+        if not isinstance(group, zarr.Group):
+            raise InputError(f"{name} is not a Zarr array or group")
+        raise InputError(f"{place} has no array {key!r}; it holds {_listed(dict(group.arrays()))}")
+    arrays = dict(node.arrays())
+    if len(arrays) != 1:
+        raise InputError(f"{name} holds {_listed(arrays)}; name one array as {name}:KEY")
+    [(only, array)] = arrays.items()
+    return _from_zarr(name, array, place / key / only)
+
+
+def _find_node(place: Folder, key: str) -> "zarr.Array[Any] | zarr.Group | None":
     store: Any = LocalStore(place.on_disk, read_only=True) if place.on_disk else None
     path = key if store else place.key(key)
     store = store or ObjectStore(place.backend, read_only=True)
     try:
-        with place.reporting("open"):
-            node = zarr.open(store, path=path, mode="r")
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{name} is not a Zarr array or group") from error
-    if isinstance(node, zarr.Array):
-        return _from_zarr(name, node, place / key)
-    arrays = dict(node.arrays())
-    if len(arrays) != 1:
-        found = ", ".join(f"{key} {array.shape}" for key, array in sorted(arrays.items()))
-        raise InputError(f"{name} holds {found or 'no arrays'}; name one array as {name}:KEY")
-    [(only, array)] = arrays.items()
-    return _from_zarr(name, array, place / key / only)
+        with place.reporting("open"), suppress(NodeNotFoundError):
+            return zarr.open(store, path=path, mode="r")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{place / key} is not a Zarr array that can be read: {error}") from error
+    return None
+
+
+def _listed(arrays: "dict[str, zarr.Array[Any]]") -> str:
+    return ", ".join(f"{key} {arrays[key].shape}" for key in sorted(arrays)) or "no arrays"

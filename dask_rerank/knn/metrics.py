@@ -12,6 +12,7 @@ from dask_rerank.kernels.tile import ABSOLUTES, DIVERGENCES, ROOTS, SQUARES
 
 KLD_EPSILON = 1e-10
 _LARGEST = 1e15  # squares of this, summed over the widest vector, still fit float32
+_UNRELATED = 1e25  # matrix entries past this are markers, and must not set the scale
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -43,6 +44,23 @@ def _root_distributions(rows: Array) -> Array:
 def _with_logarithms(roots: Array) -> Array:
     shares = np.square(roots)
     return np.stack([shares, np.log(shares)], axis=2).reshape(len(roots), -1)
+
+
+def _minus(rows: Array, offset: Array) -> Array:
+    if rows.dtype.kind == "f" or rows.dtype.itemsize < 8:
+        return np.asarray(rows - offset)
+    # Float64 cannot hold every 64-bit integer, but it can hold each half of one.
+    low_half = rows & 0xFFFFFFFF
+    return np.asarray(rows - low_half - offset + low_half)
+
+
+def _row_sizes(rows: Array, metric: str) -> Array:
+    """The largest magnitude of each row that is not all zeros."""
+    if metric == "precomputed":
+        related = np.where(np.abs(rows, dtype=float) < _UNRELATED, rows, 0)
+        rows = related if related.any() else rows
+    peaks = np.maximum(rows.max(axis=1).astype(float), -rows.min(axis=1).astype(float))
+    return np.asarray(peaks[peaks > 0])
 
 
 @dataclass(frozen=True)
@@ -85,15 +103,15 @@ class Encoding:
         width = sample.shape[1]
         if METRICS[metric].prepare is not _unchanged:
             return cls(metric, width)
-        offset = None
-        if metric != "precomputed" and not np.can_cast(sample.dtype, np.float32):
+        offset, sizes = None, _row_sizes(sample, metric)
+        if metric != "precomputed" and sample.dtype.itemsize >= 4:
             low, high = sample.min(axis=0).astype(float), sample.max(axis=0).astype(float)
-            far = np.abs(low) > 16 * (high - low)
+            far = np.abs(low) / 32 > high / 2 - low / 2
             if far.any():
                 offset = np.where(far, low, 0)
-                sample = sample - offset
-        peaks = np.maximum(sample.max(axis=1).astype(float), -sample.min(axis=1).astype(float))
-        exponent = int(np.log2(np.median(peaks[peaks > 0])) / 2) if peaks.any() else 0
+                shifted = _row_sizes(_minus(sample, offset), metric)
+                sizes = shifted if len(shifted) else sizes
+        exponent = int(np.median(np.log2(sizes)) / 2) if len(sizes) else 0
         scale = 4.0 ** -max(exponent, -500) if abs(exponent) > 8 else 1.0
         listed = None if offset is None else offset.tolist()
         return cls(metric, width, listed, scale if ceiling is None else -scale, ceiling)
@@ -106,7 +124,7 @@ class Encoding:
         rows = METRICS[self.metric].prepare(rows)
         with np.errstate(over="ignore"):
             if self.offset is not None:
-                rows = rows - np.array(self.offset)
+                rows = _minus(rows, np.array(self.offset))
             if self.scale != 1:
                 rows = rows * np.float64(self.scale)
             encoded = np.require(rows, np.float32, ["C", "W"])
@@ -131,7 +149,8 @@ class Encoding:
     def to_user_units(self, distances: Array) -> Array:
         if abs(self.scale) == 1:
             return distances
-        unscaled = distances / np.float64(abs(self.scale))
+        with np.errstate(over="ignore"):
+            unscaled = distances / np.float64(abs(self.scale))
         return np.asarray(unscaled.clip(max=_FLOAT32_MAX), np.float32)
 
     def as_json(self) -> dict[str, Any]:

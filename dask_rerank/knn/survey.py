@@ -111,7 +111,7 @@ def survey_database(runner: Runner, source: Source, settings: Settings) -> tuple
         if 2 * sum(found.high_diagonals for found in findings) > count:
             raise InputError(
                 f"{source.name} looks like similarities, not distances: its diagonal is high in "
-                "its rows; pass --similarity"
+                "its rows; pass --similarity, or set the diagonal to 0 if they are distances"
             )
         _check_distances(source, findings)
     sample = np.concatenate([found.sample for found in findings])
@@ -153,9 +153,9 @@ def _inspect(source: Source, metric: str, task: tuple[slice, Array]) -> _Finding
     high_diagonals = 0
     if metric == "precomputed" and len(source) == source.shape[1]:
         diagonal = rows.diagonal(span.start)
-        high_diagonals = int(
-            np.sum((diagonal > rows.mean(axis=1, dtype=float)) & (diagonal > lows))
-        )
+        with np.errstate(over="ignore"):
+            means = rows.mean(axis=1, dtype=float)
+        high_diagonals = int(np.sum((diagonal > means) & (diagonal > lows)))
     lowest_row = span.start + int(np.argmin(lows))
     sample = rows[sampled - span.start]
     return _Findings(_digest(rows), sample, lows.min(), lowest_row, highs.max(), high_diagonals)
