@@ -54,4 +54,5 @@ def partial_regions(monkeypatch):
 def split_by_rows(monkeypatch):
     """The global solver finds that the graph fits no worker."""
     monkeypatch.setattr(search, "whole_bytes", lambda graph: 2**60)
-    monkeypatch.setattr(split, "PART_BLOCKS", 1)
+    monkeypatch.setattr(split, "PART_BLOCKS", 4)
+    monkeypatch.setattr(geometry, "MAX_BLOCK_ROWS", 32)
