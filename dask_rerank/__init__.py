@@ -18,8 +18,10 @@ if TYPE_CHECKING:
         write_neighbors,
     )
     from dask_rerank.index import Index
+    from dask_rerank.pipeline.inputs import Fused
 
 __all__ = [
+    "Fused",
     "Index",
     "Neighbors",
     "RerankError",
@@ -34,11 +36,11 @@ __all__ = [
     "write_neighbors",
 ]
 
+_HOMES = {"Index": "index", "Fused": "pipeline.inputs"}
+
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `dask-rerank --help` waits for neither numba nor Dask.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(
-        import_module("dask_rerank.index" if name == "Index" else "dask_rerank.api"), name
-    )
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)

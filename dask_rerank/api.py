@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dask_rerank.arrays import Array
-from dask_rerank.errors import SettingsError
-from dask_rerank.formats.sources import Source, open_source
+from dask_rerank.pipeline.inputs import open_sources
+from dask_rerank.pipeline.judging import Judging, evaluate_results, stage_indices
+from dask_rerank.formats.sources import open_source
 from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe
 from dask_rerank.pipeline.search import Request
@@ -38,6 +39,7 @@ def rerank(
     *,
     top: Top = DEFAULT_TOP,
     solver: SolverName = "local",
+    joint: bool | None = None,
     resources: Resources | None = None,
     progress: Progress | None = None,
     **settings: Any,
@@ -48,12 +50,16 @@ def rerank(
     ----------
     data
         Items x dimensions, or an items x items matrix: a NumPy, Dask or Zarr array, or a path.
+        `Fused` holds several of them.
     queries
         New queries in the same form. Without them every item is a query, and never its own result.
     top
         Results for each query, or ``"all"``.
     solver
         ``"local"`` pushes around each query; ``"global"`` iterates over the whole graph.
+    joint
+        Put the queries into the graph, where they affect each other's results. By default
+        only ``k-reciprocal`` does.
     resources, progress
         Where to run, and a function that is called with a `Stage` as its tasks finish.
     **settings
@@ -66,9 +72,9 @@ def rerank(
     [[1], [0]]
     """
     recipe = Recipe.of(data, Settings(**settings))
-    search = jobs.Search(Request(top, solver), open_queries(queries))
+    search = jobs.Search(Request(top, solver), open_sources(queries, "queries"))
     with open_session(resources, progress) as session:
-        return Results(*read_arrays(jobs.run(session, recipe, search)[1]))
+        return Results(*read_arrays(jobs.run(session, recipe, search, joint)[1]))
 
 
 def run(
@@ -81,6 +87,7 @@ def run(
     measures: Sequence[str] = (),
     top: Top = DEFAULT_TOP,
     solver: SolverName = "local",
+    joint: bool | None = None,
     dry_run: bool = False,
     resources: Resources | None = None,
     progress: Progress | None = None,
@@ -92,10 +99,12 @@ def run(
     ``out`` may be None. With ``dry_run``, nothing is written and the plan is returned.
     """
     recipe = Recipe.of(data, Settings(**settings))
-    judging = jobs.Judging.of(labels, query_labels, measures)
-    search = jobs.Search(Request(top, solver), open_queries(queries), out, judging, dry_run)
+    judging = Judging.of(labels, query_labels, measures)
+    search = jobs.Search(
+        Request(top, solver), open_sources(queries, "queries"), out, judging, dry_run
+    )
     with open_session(resources, progress) as session:
-        return jobs.run(session, recipe, search)[0]
+        return jobs.run(session, recipe, search, joint)[0]
 
 
 def neighbors(
@@ -139,19 +148,13 @@ def evaluate(
     progress: Progress | None = None,
 ) -> dict[str, float]:
     """Score rankings, stored or in memory, against class labels. Values are fractions."""
-    judging = jobs.Judging.of(labels, query_labels, measures)
-    if judging is None:
-        raise SettingsError("evaluate needs labels")
+    judging = Judging.required(labels, query_labels, measures)
     with open_session(resources, progress) as session:
         if isinstance(results, str | os.PathLike):
             catalog = Output(Folder.at(results), "results").open()
         else:
-            catalog = jobs.stage_indices(session, results.indices, judging)
-        return jobs.evaluate(session, catalog, judging).values
-
-
-def open_queries(queries: Any) -> Source | None:
-    return None if queries is None else open_source(queries, "queries")
+            catalog = stage_indices(session, results.indices, judging)
+        return evaluate_results(session, catalog, judging).values
 
 
 def read_arrays(results: Catalog | None, values: str = "scores") -> tuple[Array, Array]:
@@ -160,4 +163,5 @@ def read_arrays(results: Catalog | None, values: str = "scores") -> tuple[Array,
 
 
 def _neighbor_recipe(data: Any, k: int, settings: dict[str, Any]) -> Recipe:
-    return Recipe.of(data, Settings(method="plain", **settings), check_count("k", k, 1))
+    source = open_source(data, "data")
+    return Recipe.of(source, Settings(method="plain", **settings), check_count("k", k, 1))

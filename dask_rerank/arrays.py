@@ -23,6 +23,13 @@ class Lists(NamedTuple):
     def first(self, count: int) -> "Lists":
         return Lists(self.positions[..., :count], self.values[..., :count])
 
+    def reordered(self, order: Array) -> "Lists":
+        return Lists(*(np.take_along_axis(field, order, axis=1) for field in self))
+
+    def compacted(self) -> "Lists":
+        """With the entries whose position is -1 moved to the end."""
+        return self.reordered(np.argsort(self.positions < 0, axis=1, kind="stable"))
+
     def assign(self, queries: Array | slice, other: "Lists") -> None:
         self.positions[queries], self.values[queries] = other
 

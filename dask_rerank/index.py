@@ -3,12 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dask_rerank.api import Results, open_queries, read_arrays
+import numpy as np
+
+from dask_rerank.arrays import Array
+from dask_rerank.api import Results, read_arrays
 from dask_rerank.errors import DamagedError, InputError, SettingsError
 from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe, build_index, describe
 from dask_rerank.pipeline.chunks import require_whole
 from dask_rerank.pipeline.direct import DirectSearch
+from dask_rerank.pipeline.inputs import open_sources
+from dask_rerank.pipeline.judging import Judging
+from dask_rerank.pipeline.update import Change, update_index
 from dask_rerank.pipeline.search import Request
 from dask_rerank.pipeline.session import Record, open_session
 from dask_rerank.runtime.runner import Progress
@@ -97,9 +103,9 @@ class Index:
         self, queries: Any = None, *, top: Top = DEFAULT_TOP, solver: SolverName = "local"
     ) -> Results:
         """Rank new queries, or else every item, and return arrays. See `rerank`."""
-        search = jobs.Search(Request(top, solver), open_queries(queries))
+        search = jobs.Search(Request(top, solver), open_sources(queries, "queries"))
         try:
-            if search.queries is not None and self._direct.serves(search.queries, search.request):
+            if self._direct.serves(search.queries, search.request):
                 return Results(*self._direct.search(search.queries, search.request))
             with open_session(self._resources, self._progress) as session:
                 found = jobs.search_index(session, self._catalog, self._versions.folder, search)
@@ -128,8 +134,10 @@ class Index:
         """
         if metric not in (None, self.settings.metric):
             raise InputError(f"the index uses the metric {self.settings.metric}, not {metric}")
-        judging = jobs.Judging.of(labels, query_labels, measures)
-        search = jobs.Search(Request(top, solver), open_queries(queries), out, judging, dry_run)
+        judging = Judging.of(labels, query_labels, measures)
+        search = jobs.Search(
+            Request(top, solver), open_sources(queries, "queries"), out, judging, dry_run
+        )
         while True:
             try:
                 with open_session(self._resources, self._progress) as session:
@@ -139,6 +147,32 @@ class Index:
             except DamagedError:
                 if not self._was_pruned():
                     raise
+
+    def update(
+        self,
+        add: Any = None,
+        ids: Any = None,
+        remove: Any = None,
+        *,
+        keep: int = Retention.versions,
+        keep_hours: float = Retention.hours,
+    ) -> Record:
+        """Publish the current version with some items added, replaced or removed.
+
+        An item's id is at first its row in the data. ``add`` holds features and ``ids`` their
+        ids: one that exists is replaced. Without ``ids``, they follow the highest id ever used.
+        ``remove`` holds ids. Repeating the latest update changes nothing.
+        """
+        change, retention = Change.of(add, ids, remove), _retention(keep, keep_hours)
+        with open_session(self._resources, self._progress) as session:
+            self.record = update_index(session, self._versions, change, retention)
+        self.refresh()
+        return self.record
+
+    def item_ids(self) -> Array:
+        """The items' ids, ascending: the order in which `search` lists them as queries."""
+        table = self._catalog.children["items"].tables.get("row_ids")
+        return table.read() if table else np.arange(len(self))
 
     def inspect(self) -> Record:
         """This version's contents, and the versions that the index keeps."""

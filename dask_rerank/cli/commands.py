@@ -9,7 +9,9 @@ from dask_rerank.cli import summaries
 from dask_rerank.cli.options import (
     AsJson,
     Data,
+    Descriptors,
     DryRun,
+    Joint,
     IndexPath,
     Options,
     Out,
@@ -27,6 +29,10 @@ from dask_rerank.cli.progress import show_progress
 from dask_rerank.settings import MetricName, Resources
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+
+
+def _fused(paths: list[str] | None) -> "dask_rerank.Fused | None":
+    return dask_rerank.Fused(*paths) if paths else None
 
 
 def _print_version(asked: bool) -> None:
@@ -64,7 +70,7 @@ def demo() -> None:
     resources=resource_group,
 )
 def run(
-    data: Data,
+    data: Descriptors,
     out: Out,
     method: Options,
     ranking: Options,
@@ -72,14 +78,17 @@ def run(
     distance: Options,
     resources: Resources,
     queries: Queries = None,
+    joint: Joint = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Build, search, and evaluate if there are labels, keeping only the results."""
     options = method | ranking | judging | distance
-    options.update(dry_run=dry_run, resources=resources)
+    options.update(joint=joint, dry_run=dry_run, resources=resources)
     with show_progress() as progress:
-        record = dask_rerank.run(data, out, queries=queries, progress=progress, **options)
+        record = dask_rerank.run(
+            _fused(data), out, queries=_fused(queries), progress=progress, **options
+        )
     summaries.show(record, as_json, summaries.results)
 
 
@@ -91,7 +100,7 @@ def run(
     resources=resource_group,
 )
 def build(
-    data: Data,
+    data: Descriptors,
     index: Annotated[str, option("The index to create or rebuild: a folder or an s3:// URL.")],
     method: Options,
     distance: Options,
@@ -104,10 +113,12 @@ def build(
     options = method | distance
     options.update(resources=resources)
     if dry_run:
-        record = dask_rerank.Index.plan(data, index, **options)
+        record = dask_rerank.Index.plan(_fused(data), index, **options)
     else:
         with show_progress() as progress:
-            built = dask_rerank.Index.build(data, index, progress=progress, **options, **retention)
+            built = dask_rerank.Index.build(
+                _fused(data), index, progress=progress, **options, **retention
+            )
         record = built.record
     summaries.show(record, as_json, summaries.published)
 
@@ -129,7 +140,7 @@ def search(
     with show_progress() as progress:
         opened = dask_rerank.Index.open(index, resources=resources, progress=progress)
         record = opened.write_results(
-            out, queries, metric=metric, dry_run=dry_run, **ranking, **judging
+            out, _fused(queries), metric=metric, dry_run=dry_run, **ranking, **judging
         )
     summaries.show(record, as_json, summaries.results)
 
@@ -167,6 +178,26 @@ def evaluate(
     with show_progress() as progress:
         values = dask_rerank.evaluate(results, resources=resources, progress=progress, **judging)
     summaries.show(values, as_json, summaries.measures)
+
+
+@app.command()
+@with_groups(retention=retention_group, resources=resource_group)
+def update(
+    index: IndexPath,
+    retention: Options,
+    resources: Resources,
+    add: Annotated[
+        list[str] | None, option("Features to add, once for each fused input.", metavar="PATH")
+    ] = None,
+    ids: Annotated[str | None, option("Their ids. One that exists is replaced.")] = None,
+    remove: Annotated[str | None, option("An array of ids to remove.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add, replace and remove items, and publish the result as a new version."""
+    with show_progress() as progress:
+        opened = dask_rerank.Index.open(index, resources=resources, progress=progress)
+        record = opened.update(_fused(add), ids, remove, **retention)
+    summaries.show(record, as_json, summaries.published)
 
 
 @app.command()

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -30,12 +30,24 @@ def option(help: str, *names: str, panel: str | None = None, **extra: Any) -> An
     return typer.Option(*names, help=help, rich_help_panel=panel, **extra)
 
 
-Data = Annotated[
-    str, typer.Argument(help="Features or a square matrix: Zarr or .npy. FILE:KEY names an array.")
-]
+_DATA = "Features or a square matrix: Zarr or .npy. FILE:KEY names an array."
+Data = Annotated[str, typer.Argument(help=_DATA)]
+Descriptors = Annotated[list[str], typer.Argument(help=f"{_DATA} Several are fused.")]
 IndexPath = Annotated[str, typer.Argument(help="The index: a folder or an s3:// URL.")]
 Out = Annotated[str, option("The Zarr group to write: a folder or an s3:// URL.")]
-Queries = Annotated[str | None, option("New queries. Without them, every item is a query.")]
+Queries = Annotated[
+    list[str] | None,
+    option(
+        "New queries, once for each fused input. Without them, every item is a query.",
+        metavar="PATH",
+    ),
+]
+Joint = Annotated[
+    bool | None,
+    option(
+        "Put the queries into the graph. Only k-reciprocal does by default.", "--joint/--no-joint"
+    ),
+]
 DryRun = Annotated[bool, option("Print the plan and write nothing.", "--dry-run")]
 AsJson = Annotated[bool, option("Print one JSON object instead of text.", "--json")]
 
@@ -43,7 +55,14 @@ AsJson = Annotated[bool, option("Print one JSON object instead of text.", "--jso
 
 
 def neighbor_group(
-    metric: Annotated[MetricName, option("The distance.", panel=_NEIGHBORS)] = "l2",
+    metric: Annotated[
+        list[str] | None,
+        option(
+            f"{', '.join(get_args(MetricName))}; l2 by default. Repeat it for fused inputs.",
+            panel=_NEIGHBORS,
+            metavar="NAME",
+        ),
+    ] = None,
     similarity: Annotated[
         bool, option("The precomputed matrix holds similarities.", "--similarity", panel=_NEIGHBORS)
     ] = False,
@@ -56,7 +75,7 @@ def neighbor_group(
     ] = "scan",
     seed: Annotated[int, option("Seeds partitions and samples.", panel=_NEIGHBORS)] = 0,
 ) -> Options:
-    return locals()
+    return locals() | {"metric": metric or "l2"}
 
 
 def method_group(
@@ -146,8 +165,9 @@ def _read_config(context: typer.Context, path: Path | None) -> None:
         name: [*map(str, value)] if isinstance(value, list) else str(value)
         for name, value in values.items()
     }
-    if isinstance(values.get("measure"), str):
-        context.default_map["measure"] = [values["measure"]]
+    for parameter in context.command.params:
+        if parameter.multiple and isinstance(value := values.get(str(parameter.name)), str):
+            context.default_map[str(parameter.name)] = [value]
 
 
 def _config_group(

@@ -105,6 +105,10 @@ def plan(record: Record) -> None:
 
 def _how(record: Record) -> str:
     parts = ["exact neighbours" if record["exact"] else f"neighbour recall {record['recall']:.3f}"]
+    if "replaced" in record:
+        parts += [f"{record[change]:,} {change}" for change in ("added", "replaced", "removed")]
+    if record.get("joint"):
+        parts.append("joint mode: the queries affect each other")
     if "agreement" in record:
         parts.append(f"solver agreement {record['agreement']:.3f}")
     return ", ".join(parts)

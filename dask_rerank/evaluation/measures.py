@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,6 +52,10 @@ class Measure:
                 f"{self.name} needs {needed} results a query, and there are {top}; "
                 f"search with --top {needed}, or use {self.kind}@{top}"
             )
+
+    def for_new_queries(self) -> "Measure":
+        """A new query is in no class, so its bullseye is its recall."""
+        return replace(self, kind="recall") if self.kind == "bullseye" else self
 
     def of(self, hits: Array, relevant: Array) -> Array:
         """Each query's value."""

@@ -54,6 +54,8 @@ def score(
 ) -> Evaluation:
     indices, candidates = results["indices"], results.facts["candidates"]
     count, top = indices.shape
+    if truth.queries:
+        measures = [measure.for_new_queries() for measure in measures]
     for measure in measures:
         measure.check_depth(top, candidates)
     step = indices.chunk_rows * max(1, _TASK_ENTRIES // (indices.chunk_rows * max(top, 1)))

@@ -19,7 +19,7 @@ from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.lists import ListTables
 
-_LOWEST_LOG = -1e30
+_LOWEST_LOG = -1e12  # beside this, float64 can still add the logarithm of a count
 _EDGE_CHUNK_PER_ROW = 16
 
 
@@ -29,13 +29,14 @@ class EdgeRule:
 
     ``log_weights(span, pairs)`` weighs the edges of the items in ``span``, and must give both
     ends the same value. Logarithms let weights that would underflow still be normalised. It
-    sees ranks up to ``depth``. Scores on the graph are multiplied by degree ** ``gain_exponent``.
+    sees ranks up to ``depth``. With ``degree_floor``, an item's score is divided by the
+    root of its degree plus that.
     """
 
     linked: int
     depth: int
     log_weights: Callable[[slice, Pairs], Array]
-    gain_exponent: float = 0.0
+    degree_floor: float | None = None
 
 
 def task_rows(count: int, depth: int) -> int:
@@ -47,7 +48,7 @@ def build_graph(job: Job, catalog: Catalog, lists: ListTables, rule: EdgeRule) -
     block_rows, step = geometry.block_rows(count), task_rows(count, rule.depth)
     ranges = spans(count, step)
     catalog.create("lengths", (count,), "int32", block_rows)
-    catalog.create("log_degrees", (count,), "float32", block_rows)
+    catalog.create("log_degrees", (count,), "float64", block_rows)
 
     produce, key = partial(_foreign_mentions, lists, rule), Key("target", step, len(ranges))
     buckets = shuffle(job, "build graph/transpose", produce, ranges, MENTION, key)
@@ -59,7 +60,7 @@ def build_graph(job: Job, catalog: Catalog, lists: ListTables, rule: EdgeRule) -
     edges = np.concatenate([outcome["edges"] for outcome in outcomes])
     chunk = _EDGE_CHUNK_PER_ROW * block_rows
     starts = offsets_of(-(-edges // chunk) * chunk)
-    catalog.facts |= {"edges": int(edges.sum()), "gain_exponent": rule.gain_exponent}
+    catalog.facts |= {"edges": int(edges.sum()), "degree_floor": rule.degree_floor}
     catalog.create("columns", (starts[-1],), "int32", chunk)
     catalog.create("weights", (starts[-1],), "float32", chunk)
     table = catalog.create("block_starts", (len(edges), 2), "int64", len(edges))
@@ -75,7 +76,7 @@ def link_queries(graph: Graph, neighbors: Array, log_weights: Array, *, joining:
 
     With ``joining``, an edge adds to its item's stored degree.
     """
-    logs = np.where(neighbors >= 0, np.fmax(log_weights, _LOWEST_LOG), -np.inf)
+    logs = np.where(neighbors >= 0, np.fmax(log_weights, _LOWEST_LOG, dtype=float), -np.inf)
     own = np.logaddexp.reduce(logs, axis=1, keepdims=True, initial=_LOWEST_LOG)
     theirs = graph.catalog["log_degrees"].take(neighbors)
     if joining:
@@ -94,7 +95,7 @@ def _weigh(
     span, bucket = task
     pairs = pair_up(span.start, lists.read(span).first(rule.depth), bucket.read(), rule.linked)
     with np.errstate(over="ignore", invalid="ignore"):
-        logs = np.fmax(rule.log_weights(span, pairs), _LOWEST_LOG).astype(np.float32)
+        logs = np.fmax(rule.log_weights(span, pairs), _LOWEST_LOG)
     catalog["lengths"].write(span.start, np.diff(pairs.starts).astype(np.int32))
     catalog["log_degrees"].write(span.start, log_row_sums(pairs.starts, logs))
     write_bundle(folder, str(span.start), {"columns": pairs.others, "logs": logs})
@@ -107,7 +108,7 @@ def _normalize(catalog: Catalog, folder: Folder, task: tuple[slice, Array]) -> N
     stored, lengths = read_bundle(folder, str(span.start)), catalog["lengths"].read(span)
     columns, degrees = stored["columns"], catalog["log_degrees"]
     both_ends = np.repeat(degrees.read(span), lengths) + degrees.take(columns)
-    weights = np.exp(stored["logs"] - both_ends / 2)
+    weights = np.exp((stored["logs"] - both_ends / 2).astype(np.float32))
     firsts = offsets_of(lengths)[: -1 : degrees.chunk_rows]
     for start, (first, last) in zip(block_starts, pairwise([*firsts, len(columns)]), strict=True):
         if last > first:

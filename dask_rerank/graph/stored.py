@@ -92,9 +92,11 @@ class Graph:
 
     def gains(self, blocks: Sequence[int]) -> Array:
         """What each item's score is multiplied by."""
-        exponent = self.catalog.facts["gain_exponent"]
+        floor = self.catalog.facts["degree_floor"]
         log_degrees = np.concatenate([self.catalog["log_degrees"].chunk(n) for n in blocks])
-        return np.asarray(np.exp(np.float32(exponent) * log_degrees))
+        if floor is None:
+            return np.ones(len(log_degrees), np.float32)
+        return np.asarray(1 / np.sqrt(np.exp(log_degrees.astype(np.float32)) + np.float32(floor)))
 
     def _assemble(self, blocks: Sequence[int], *, cached: bool) -> Region:
         positions = np.concatenate([indices_of(self.span(number)) for number in blocks])

@@ -57,12 +57,12 @@ def log_row_sums(starts: Array, logs: Array) -> Array:
     """The logarithm of each row's sum of ``exp(logs)``; 0 for an empty row."""
     lengths = np.diff(starts)
     filled = lengths > 0
-    sums = np.zeros(len(lengths), np.float32)
+    sums = np.zeros(len(lengths))
     if filled.any():
         firsts = starts[:-1][filled]
         peaks = np.maximum.reduceat(logs, firsts)
         scaled = np.exp(logs - np.repeat(peaks, lengths[filled]))
-        sums[filled] = peaks + np.log(np.add.reduceat(scaled, firsts))
+        sums[filled] = peaks + np.log(np.add.reduceat(scaled, firsts), dtype=float)
     return sums
 
 

@@ -5,6 +5,7 @@ Runs of positions form cells, runs of cells form leaves, and runs of leaves form
 Each of those levels has ``centres`` and ``ranges``, by which a search finds its way down.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from dask_rerank.arrays import Array, indices_of, offsets_of, spans
 from dask_rerank.kernels import kmeans
 from dask_rerank.knn import geometry
-from dask_rerank.knn.partition import Leaf, partition
+from dask_rerank.knn.partition import Vectors, partition
 from dask_rerank.knn.survey import Piece, PieceReader, Surveyed
 from dask_rerank.runtime.concatenate import concatenate
 from dask_rerank.runtime.runner import Job
@@ -27,18 +28,21 @@ FLAT_LIMIT = 2048  # a level with no more centres than this needs none above it
 
 
 def store_items(job: Job, items: Catalog, data: Surveyed, sample: Array, seed: int) -> None:
-    count = len(data)
     items.facts["encoding"] = data.encoding.as_json()
-    items.create("rows", (count,), "int32", geometry.block_rows(count))
     if data.encoding.metric == "precomputed":
         _store_matrix(job, items, data)
     else:
-        _store_features(job, items, data, partition(job, data, sample, seed), seed)
-    job.scratch("").delete_all()
+        read = partial(_numbered, data.reader)
+        store_vectors(job, items, Vectors(len(data), sample, read, data.pieces), seed)
 
 
-def create_features(items: Catalog, count: int, width: int, name: str = "features") -> Table:
-    return items.create(name, (count, width), "float32", geometry.feature_chunk_rows(count, width))
+def create_rows(items: Catalog, count: int) -> Table:
+    return items.create("rows", (count,), "int32", geometry.block_rows(count))
+
+
+def create_features(items: Catalog, count: int, width: int) -> Table:
+    chunk_rows = geometry.feature_chunk_rows(count, width)
+    return items.create("features", (count, width), "float32", chunk_rows)
 
 
 def ranges_of(sizes: Array | list[int], first: int = 0) -> Array:
@@ -51,7 +55,7 @@ def _store_matrix(job: Job, items: Catalog, data: Surveyed) -> None:
     step = max(n for n in range(1, source.working_rows + 1) if source.piece_rows % n == 0)
     matrix = items.create("features", (count, count), "float32", step)
     job.map("store items/matrix", partial(_copy_rows, data.reader, matrix), data.pieces)
-    ranges = spans(count, items["rows"].chunk_rows)
+    ranges = spans(count, create_rows(items, count).chunk_rows)
     lengths = [span.stop - span.start for span in ranges]
     concatenate(job, "store items/rows", items["rows"], indices_of, ranges, lengths)
 
@@ -61,21 +65,24 @@ def _copy_rows(reader: PieceReader, matrix: Table, piece: Piece) -> None:
         matrix.write(span.start, values)
 
 
-def _store_features(
-    job: Job, items: Catalog, data: Surveyed, leaves: list[Leaf], seed: int
-) -> None:
-    width, folder = data.encoding.stored_width, job.scratch("leaves")
+def _numbered(reader: PieceReader, piece: Piece) -> Iterator[tuple[Array, Array]]:
+    for span, vectors in reader.read(piece):
+        yield indices_of(span), vectors
+
+
+def store_vectors(job: Job, items: Catalog, data: Vectors, seed: int) -> None:
+    leaves, width, folder = partition(job, data, seed), data.sample.shape[1], job.scratch("leaves")
     sizes = [len(leaf.bucket) for leaf in leaves]
     parts = list(enumerate(leaf.bucket for leaf in leaves))
     tasks = zip(parts, offsets_of(sizes).tolist(), strict=False)
     summaries = job.map("partition/cells", partial(_cut_leaf, folder, seed), tasks)
     cell_counts = [int(summary["cells"]) for summary in summaries]
 
-    features = create_features(items, len(data), width)
+    features = create_features(items, data.total, width)
     concatenate(job, "store items/features", features, partial(_ordered, folder), parts, sizes)
     cells = _create_level(items, "cells", sum(cell_counts), width)
     for name, table, lengths in (
-        ("rows", items["rows"], sizes),
+        ("rows", create_rows(items, data.total), sizes),
         ("centres", cells["centres"], cell_counts),
         ("ranges", cells["ranges"], cell_counts),
     ):
@@ -90,6 +97,7 @@ def _store_features(
                 [leaf.branch for leaf in leaves], return_inverse=True, return_counts=True
             )
             _store_level(items, "branches", kmeans.means(centres, branches), counts)
+    job.scratch("").delete_all()
 
 
 def _create_level(items: Catalog, name: str, count: int, width: int) -> Catalog:

@@ -1,15 +1,14 @@
 """Hierarchical k-means through the store, down to leaves that one task can hold."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dask_rerank.arrays import Array, ceil_div, indices_of
+from dask_rerank.arrays import Array, ceil_div
 from dask_rerank.kernels import kmeans
 from dask_rerank.knn import geometry
-from dask_rerank.knn.survey import Piece, PieceReader, Surveyed
 from dask_rerank.runtime import shuffle
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.buckets import Bucket, records_of
@@ -20,10 +19,19 @@ _CLUSTERED_LEVELS = 4  # what is still too large then is mostly copies, and is c
 
 
 class Leaf(NamedTuple):
-    """Items with the fields ``row`` and ``vector``, in the input's order."""
+    """Items with the fields ``row`` and ``vector``."""
 
     branch: int
     bucket: Bucket
+
+
+class Vectors(NamedTuple):
+    """Items to partition. ``read(piece)`` yields some of their rows with their vectors."""
+
+    total: int
+    sample: Array
+    read: Callable[[Any], Iterator[tuple[Array, Array]]]
+    pieces: Sequence[Any]
 
 
 class _Split(NamedTuple):
@@ -33,15 +41,15 @@ class _Split(NamedTuple):
     children: range
 
 
-def partition(job: Job, data: Surveyed, sample: Array, seed: int) -> list[Leaf]:
-    width = data.encoding.stored_width
+def partition(job: Job, data: Vectors, seed: int) -> list[Leaf]:
+    width = data.sample.shape[1]
     limit = geometry.leaf_rows(width)
     dtype = np.dtype([("row", "i4"), ("vector", "f4", (width,))])
     centres = job.scratch("centres")
-    write_bundle(centres, "sample", {"points": sample})
-    count = _fan_out(len(data), limit)
+    write_bundle(centres, "sample", {"points": data.sample})
+    count = _fan_out(data.total, limit)
     job.map("partition/root", partial(_fit_root, centres, seed), [count])
-    produce = partial(_label_input, data.reader, centres)
+    produce = partial(_label_input, data.read, centres)
     buckets = shuffle.scatter(
         job, "partition/0", produce, data.pieces, dtype, lambda _: range(count)
     )
@@ -102,11 +110,11 @@ def _fit_bucket(centres: Folder, limit: int, seed: list[int], task: tuple[int, B
 
 
 def _label_input(
-    reader: PieceReader, centres: Folder, piece: Piece
+    read: Callable[[Any], Iterator[tuple[Array, Array]]], centres: Folder, piece: Any
 ) -> Iterator[tuple[Array, Array]]:
     points = read_bundle(centres, "root")["points"]
-    for span, vectors in reader.read(piece):
-        yield records_of(row=indices_of(span), vector=vectors), kmeans.assign(vectors, points)
+    for rows, vectors in read(piece):
+        yield records_of(row=rows, vector=vectors), kmeans.assign(vectors, points)
 
 
 def _label_bucket(

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from dask_rerank.arrays import Array
-from dask_rerank.errors import ConflictError, DamagedError, StorageError
-from dask_rerank.formats.sources import Source, open_source
+from dask_rerank.errors import ConflictError, DamagedError, InputError, StorageError
+from dask_rerank.formats.sources import Source
 from dask_rerank.knn.layout import store_items
 from dask_rerank.knn.lists import store_neighbors
 from dask_rerank.knn.survey import Surveyed, check_database, survey_database
 from dask_rerank.pipeline.chunks import find_damage, link, require_whole
+from dask_rerank.pipeline.inputs import Sources, open_sources
+from dask_rerank.knn.metrics import Encoding
+from dask_rerank.ranking.methods.base import items_name
 from dask_rerank.pipeline.plan import Plan
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import METHODS, Method, method_of
@@ -27,67 +30,96 @@ from dask_rerank.version import __version__
 class Recipe:
     """Data and settings whose shapes have been checked. Nothing has been read yet."""
 
-    source: Source
+    sources: Sources
     settings: Settings
     list_length: int
 
     @classmethod
     def of(cls, data: Any, settings: Settings, list_length: int | None = None) -> "Recipe":
-        settings = settings.resolved()
-        source = open_source(data, "data")
-        check_database(source, settings)
-        return cls(source, settings, list_length or _unbuilt(settings).list_length)
+        sources = open_sources(data, "data")
+        if not sources:
+            raise InputError("the data is None")
+        settings = settings.resolved(len(sources))
+        for source, own in zip(sources, settings.descriptors, strict=True):
+            check_database(source, own)
+        return cls(sources, settings, list_length or unbuilt(settings).list_length)
+
+    def __len__(self) -> int:
+        return len(self.sources[0])
 
     @property
     def method(self) -> Method:
-        return _unbuilt(self.settings)
+        return unbuilt(self.settings)
+
+    @property
+    def descriptors(self) -> list[tuple[Source, Settings]]:
+        return list(zip(self.sources, self.settings.descriptors, strict=True))
+
+    @property
+    def outlines(self) -> list[Encoding]:
+        """As much of each descriptor's encoding as its shape tells."""
+        return [Encoding(str(own.metric), source.shape[1]) for source, own in self.descriptors]
 
     def plan(self) -> Plan:
-        plan = Plan().neighbors(self.source, self.method, self.list_length)
-        return plan.graph(len(self.source), self.method)
+        plan = Plan()
+        for source, own in self.descriptors:
+            plan.reading(source).neighbors(len(source), source.shape[1], own, self.list_length)
+        return plan.graph(len(self), self.method)
 
     def survey(self, session: Session) -> "Build":
-        return Build(
-            self, *survey_database(session.runner, session.adopt(self.source), self.settings)
-        )
+        found = [
+            survey_database(session.runner, session.adopt(s), own) for s, own in self.descriptors
+        ]
+        return Build(self, *zip(*found, strict=True))
 
 
 @dataclass(frozen=True)
 class Build:
     recipe: Recipe
-    data: Surveyed
-    sample: Array
+    data: tuple[Surveyed, ...]
+    samples: tuple[Array, ...]
 
     @property
     def key(self) -> str:
         """Stands for everything that decides the index."""
-        recipe = self.recipe
-        parts = [self.data.fingerprint, recipe.settings.as_json(), recipe.list_length]
-        return digest([*parts, FORMAT, __version__])
+        fingerprints, recipe = [data.fingerprint for data in self.data], self.recipe
+        return digest(
+            [fingerprints, recipe.settings.as_json(), recipe.list_length, FORMAT, __version__]
+        )
 
     def run(self, job: Job) -> Catalog:
+        return build_method(job, self.find_neighbors(job))
+
+    def find_neighbors(self, job: Job) -> Catalog:
         settings = self.recipe.settings
         index = Catalog(job.work / "index", {"settings": settings.as_json()})
-        items = index.child("items")
-        store_items(job.within("items"), items, self.data, self.sample, settings.seed)
-        store_neighbors(job.within("neighbors"), items, self.recipe.list_length, settings)
-        if len(self.data) > 1:
-            method_of(index).build(job.within("method"))
+        for number, own in enumerate(settings.descriptors):
+            name = items_name(number)
+            items, data, sample = index.child(name), self.data[number], self.samples[number]
+            store_items(job.within(f"{name}/layout"), items, data, sample, own.seed)
+            store_neighbors(job.within(f"{name}/lists"), items, self.recipe.list_length, own)
         return index
+
+
+def build_method(job: Job, index: Catalog) -> Catalog:
+    method = method_of(index)
+    if len(method.space) > 1:
+        method.build(job.within("method"))
+    return index
 
 
 def describe(index: Catalog) -> Record:
     method = method_of(index)
-    effort = method.space.items.facts["effort"]
+    efforts = [space.items.facts["effort"] for space in method.spaces]
     graph = index.children.get("graph")
     return {
         "items": len(method.space),
-        "dimensions": method.space.encoding.width,
+        "dimensions": sum(space.encoding.width for space in method.spaces),
         "settings": index.facts["settings"],
-        "exact": effort["probes"] is None,
-        "recall": effort["recall"],
+        "exact": all(effort["probes"] is None for effort in efforts),
+        "recall": min(effort["recall"] for effort in efforts),
         "edges": graph.facts["edges"] if graph else 0,
-    }
+    } | index.facts.get("change", {})
 
 
 def build_index(
@@ -98,7 +130,7 @@ def build_index(
     dry_run: bool = False,
 ) -> Record:
     versions = Versions(Folder.at(location))
-    check_apart(versions.folder, [recipe.source.place])
+    check_apart(versions.folder, [source.place for source in recipe.sources])
     versions.check_writable()
     plan = recipe.plan().reserve(session.runner)
     if dry_run:
@@ -119,6 +151,7 @@ def publish(
     """Make the version that ``key`` stands for the current one, unless it already is."""
 
     def run(job: Job) -> None:
+        versions.require_unchanged(base)
         staged = make(job)
         if session.resumed:
             require_whole(session.runner, staged)
@@ -140,7 +173,8 @@ def publish(
             if now.entry()["key"] != key:
                 raise versions.conflict(now) from error
     versions.sweep()
-    entry = next(old for old in reversed(versions.published().history) if old["key"] == key)
+    newest_first = [base.entry()] if status == "unchanged" else versions.published().history[::-1]
+    entry = next(old for old in newest_first if old["key"] == key)
     facts = describe(versions.open(entry))
     record = session.record(
         status=status, index=str(versions.folder), version=entry["name"], **facts
@@ -158,5 +192,5 @@ def _is_current(session: Session, versions: Versions, base: Pointer, key: str) -
         return False
 
 
-def _unbuilt(settings: Settings) -> Method:
+def unbuilt(settings: Settings) -> Method:
     return METHODS[settings.method](Catalog(Folder.in_memory()), settings)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dask_rerank.arrays import Array
-from dask_rerank.formats.sources import Source
-from dask_rerank.knn.survey import check_queries, survey_queries
+from dask_rerank.pipeline.inputs import NewRows, Sources, check_like
 from dask_rerank.pipeline.plan import Plan
 from dask_rerank.pipeline.search import Request, local_ranker
 from dask_rerank.ranking.methods import method_of
@@ -28,19 +27,19 @@ class DirectSearch:
     resources: Resources
     _rankers: dict[int, Ranker] = field(default_factory=dict)
 
-    def serves(self, queries: Source, request: Request) -> bool:
-        few = bool(queries.shape) and len(queries) <= min(_MOST_QUERIES, queries.working_rows)
-        return few and request.solver == "local"
+    def serves(self, queries: Sources, request: Request) -> bool:
+        few = all(s.shape and len(s) <= min(_MOST_QUERIES, s.working_rows) for s in queries)
+        return bool(queries) and few and request.solver == "local"
 
-    def search(self, queries: Source, request: Request) -> tuple[Array, Array]:
+    def search(self, queries: Sources, request: Request) -> tuple[Array, Array]:
         method, runner = method_of(self.index), Runner(CallingThread(self.resources))
-        space = method.space
-        check_queries(queries, space.encoding)
+        space, encodings = method.space, [space.encoding for space in method.spaces]
+        check_like(queries, encodings)
         top = request.depth(len(space), new_queries=True)
-        Plan().reading(queries).ranking(len(space), method, len(queries), top).reserve(runner)
+        Plan().ranking(len(space), method, len(queries[0]), top).reserve(runner)
         if top not in self._rankers:
             self._rankers[top] = local_ranker(runner, method, top)[0]
-        checked = survey_queries(runner, queries, space.encoding)
-        vectors = [part for piece in checked.pieces for _, part in checked.reader.read(piece)]
+        rows = NewRows.survey(runner, queries, encodings)
+        vectors = [part for piece in rows.pieces for _, part in rows.reader.read(piece, len(rows))]
         positions, scores = self._rankers[top].rank(NewQueries(space, np.concatenate(vectors)))
         return scores, space.ids(positions).astype(np.int64)

@@ -1,20 +1,15 @@
 """The jobs that end in results: search an index, or build one in scratch space and search that."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-from dask_rerank.arrays import Array
-from dask_rerank.errors import InputError, SettingsError
-from dask_rerank.evaluation.labels import Labels
-from dask_rerank.evaluation.measures import Measure, default_measures
-from dask_rerank.evaluation.scoring import Evaluation, Truth, score
-from dask_rerank.formats.sources import Source, open_source
-from dask_rerank.knn import geometry
+from dask_rerank.errors import SettingsError
+from dask_rerank.evaluation.scoring import Truth
 from dask_rerank.knn.metrics import Encoding
-from dask_rerank.knn.survey import Surveyed, check_queries, survey_queries
-from dask_rerank.pipeline.build import Recipe, describe
+from dask_rerank.pipeline.build import Build, Recipe, describe
 from dask_rerank.pipeline.chunks import link, require_whole
+from dask_rerank.pipeline.inputs import NewRows, Sources, check_like, stacked
+from dask_rerank.pipeline.judging import Judging
 from dask_rerank.pipeline.plan import Plan
 from dask_rerank.pipeline.search import Request, rank_all
 from dask_rerank.pipeline.session import Record, Session
@@ -29,44 +24,11 @@ from dask_rerank.version import __version__
 
 
 @dataclass(frozen=True)
-class Judging:
-    """Labels, and the measures to take with them. No measures means the default ones."""
-
-    labels: Source
-    query_labels: Source | None
-    measures: tuple[Measure, ...]
-
-    @classmethod
-    def of(cls, labels: Any, query_labels: Any, measures: Sequence[str]) -> "Judging | None":
-        if labels is None:
-            if query_labels is not None or measures:
-                raise SettingsError("--query-labels and --measure need --labels")
-            return None
-        names = [measures] if isinstance(measures, str) else measures
-        of_queries = None if query_labels is None else open_source(query_labels, "query labels")
-        return cls(open_source(labels, "labels"), of_queries, tuple(map(Measure.parse, names)))
-
-    def truth(
-        self, session: Session, items: int, id_limit: int | None, queries: int | None
-    ) -> Truth:
-        of_queries = self.query_labels and Labels(session.adopt(self.query_labels))
-        truth = Truth(Labels(session.adopt(self.labels)), of_queries or None)
-        truth.check(items, id_limit, queries)
-        return truth
-
-    def score(self, session: Session, results: Catalog, truth: Truth) -> Evaluation:
-        top, candidates = results["indices"].shape[1], results.facts["candidates"]
-        return score(
-            session.runner, results, truth, self.measures or default_measures(top, candidates)
-        )
-
-
-@dataclass(frozen=True)
 class Search:
     """What to rank and where to put it. Without ``out``, results last as long as the session."""
 
     request: Request
-    queries: Source | None = None
+    queries: Sources = ()
     out: Location | None = None
     judging: Judging | None = None
     dry_run: bool = False
@@ -75,125 +37,147 @@ class Search:
     def output(self) -> Output | None:
         return None if self.out is None else Output(Folder.at(self.out), self.request.kind)
 
+    def check(
+        self,
+        plan: Plan,
+        method: Method,
+        count: int,
+        encodings: Sequence[Encoding],
+        inputs: list[Folder | None],
+    ) -> None:
+        """Make every check that needs no data, and complete the plan."""
+        judging, is_new = self.judging, bool(self.queries)
+        labels = [judging.labels, judging.query_labels] if judging else []
+        if output := self.output:
+            places = [source.place for source in (*self.queries, *labels) if source is not None]
+            check_apart(output.folder, [*inputs, *places])
+            output.check_writable()
+        if is_new:
+            check_like(self.queries, encodings)
+        for source in self.queries:
+            plan.reading(source)
+        top = self.request.depth(count, new_queries=is_new)
+        if judging:
+            plan.evaluation(judging.labels)
+            for measure in judging.measures:
+                applied = measure.for_new_queries() if is_new else measure
+                applied.check_depth(top, count - (not is_new))
+        plan.ranking(count, method, len(self.queries[0]) if is_new else count, top)
+
+    def truth(self, session: Session, count: int, id_limit: int | None = None) -> Truth | None:
+        queries = len(self.queries[0]) if self.queries else None
+        return self.judging.truth(session, count, id_limit, queries) if self.judging else None
+
+    def survey(self, session: Session, encodings: Sequence[Encoding]) -> NewRows | None:
+        sources = [session.adopt(source) for source in self.queries]
+        return NewRows.survey(session.runner, sources, encodings) if sources else None
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A search whose inputs have passed every check."""
+
+    search: Search
+    plan: Plan
+    truth: Truth | None
+    queries: NewRows | None
+
+    @property
+    def key(self) -> str:
+        fingerprints = self.queries.fingerprints if self.queries else None
+        return digest([vars(self.search.request), fingerprints, __version__])[:16]
+
+    def rank(self, job: Job, method: Method) -> Catalog:
+        return rank_all(job.within(self.key), method, self.queries, self.search.request)
+
 
 Finished = tuple[Record, Catalog | None]
 
 
-def run(session: Session, recipe: Recipe, search: Search) -> Finished:
-    count, width = recipe.source.shape
-    plan, shape_only = recipe.plan(), Encoding(recipe.settings.metric, width)
-    _prepare(session, search, plan, recipe.method, count, shape_only, recipe.source.place)
+def run(session: Session, recipe: Recipe, search: Search, joint: bool | None = None) -> Finished:
+    plan = plan_run(session, recipe, search, joint)
     if search.dry_run:
         return plan.describe(session.runner), None
-    truth = _truth(session, search, count, None)
-    build = recipe.survey(session)
-    return _deliver(session, search, plan, truth, build.data.encoding, build.key, build.run)
+    build, ready = prepare_run(session, recipe, search, joint, plan)
+    return _deliver(session, ready, build.key, build.run)
+
+
+def plan_run(session: Session, recipe: Recipe, search: Search, joint: bool | None) -> Plan:
+    is_joint = _is_joint(recipe, search, joint)
+    if is_joint:
+        check_like(search.queries, recipe.outlines)
+    plan = (_joined(recipe, search.queries) if is_joint else recipe).plan()
+    places = [source.place for source in recipe.sources]
+    search.check(plan, recipe.method, len(recipe), recipe.outlines, places)
+    return plan.reserve(session.runner)
+
+
+def prepare_run(
+    session: Session, recipe: Recipe, search: Search, joint: bool | None, plan: Plan
+) -> tuple[Build, Ready]:
+    truth = search.truth(session, len(recipe))
+    if not _is_joint(recipe, search, joint):
+        build = recipe.survey(session)
+        queries = search.survey(session, [data.encoding for data in build.data])
+        return build, Ready(search, plan, truth, queries)
+    search = replace(
+        search,
+        request=replace(search.request, first_query=len(recipe)),
+        queries=tuple(map(session.adopt, search.queries)),
+    )
+    search.survey(session, recipe.outlines)  # alone, so that an error names the queries' own row
+    recipe = replace(recipe, sources=tuple(map(session.adopt, recipe.sources)))
+    return _joined(recipe, search.queries).survey(session), Ready(search, plan, truth, None)
 
 
 def search_index(session: Session, index: Catalog, place: Folder, search: Search) -> Finished:
     method, plan = method_of(index), Plan()
-    space = method.space
-    _prepare(session, search, plan, method, len(space), space.encoding, place)
+    space, encodings = method.space, [space.encoding for space in method.spaces]
+    search.check(plan, method, len(space), encodings, [place])
+    plan.reserve(session.runner)
     if search.dry_run:
         return plan.describe(session.runner), None
     session.runner.scheduler.check_shared(index.folder, "zarr.json")
-    truth = _truth(session, search, len(space), space.items.facts.get("id_limit"))
-    return _deliver(
-        session, search, plan, truth, space.encoding, str(index.folder), lambda _: index
-    )
+    truth = search.truth(session, len(space), space.items.facts.get("id_limit"))
+    ready = Ready(search, plan, truth, search.survey(session, encodings))
+    return _deliver(session, ready, str(index.folder), lambda _: index)
 
 
-def evaluate(session: Session, results: Catalog, judging: Judging) -> Evaluation:
-    facts = results.facts
-    Plan().evaluation(judging.labels).reserve(session.runner)
-    queries = len(results["indices"]) if facts["new_queries"] else None
-    truth = judging.truth(session, facts["items"], facts.get("id_limit"), queries)
-    return judging.score(session, results, truth)
+def _is_joint(recipe: Recipe, search: Search, asked: bool | None) -> bool:
+    has_matrix = any(outline.metric == "precomputed" for outline in recipe.outlines)
+    if asked and not search.queries:
+        raise SettingsError("--joint puts new queries into the graph, so it needs --queries")
+    if asked and has_matrix:
+        raise SettingsError("--joint needs distances between queries, which a matrix lacks")
+    usual = recipe.method.joint_by_default and bool(search.queries) and not has_matrix
+    return usual if asked is None else asked
 
 
-def stage_indices(session: Session, indices: Array, judging: Judging) -> Catalog:
-    """Rankings from memory, stored so that `evaluate` can read them."""
-    is_new = judging.query_labels is not None
-    items = len(judging.labels) if is_new else len(indices)
-    if indices.size and not 0 <= indices.min() <= indices.max() < items:
-        raise InputError(f"the results name id {indices.max()}, but there are {items} items")
-    facts = {"items": items, "candidates": items - (not is_new), "new_queries": is_new}
-    results = Catalog(session.temporary(indices.nbytes), facts)
-    chunk_rows = geometry.list_chunk_rows(*indices.shape)
-    results.create("indices", indices.shape, "int64", chunk_rows).write(0, indices)
-    return results
-
-
-def _prepare(
-    session: Session,
-    search: Search,
-    plan: Plan,
-    method: Method,
-    count: int,
-    encoding: Encoding,
-    place: Folder | None,
-) -> None:
-    """Make every check that needs no data, and complete the plan."""
-    queries, judging, is_new = search.queries, search.judging, search.queries is not None
-    inputs = [queries, judging.labels, judging.query_labels] if judging else [queries]
-    if output := search.output:
-        check_apart(output.folder, [place, *(s.place for s in inputs if s is not None)])
-        output.check_writable()
-    if queries is not None:
-        check_queries(queries, encoding)
-        plan.reading(queries)
-    top = search.request.depth(count, new_queries=is_new)
-    if judging:
-        plan.evaluation(judging.labels)
-        for measure in judging.measures:
-            measure.check_depth(top, count - (not is_new))
-    plan.ranking(count, method, len(queries) if queries else count, top).reserve(session.runner)
-
-
-def _truth(session: Session, search: Search, count: int, id_limit: int | None) -> Truth | None:
-    queries = None if search.queries is None else len(search.queries)
-    return search.judging.truth(session, count, id_limit, queries) if search.judging else None
+def _joined(recipe: Recipe, queries: Sources) -> Recipe:
+    return replace(recipe, sources=tuple(map(stacked, recipe.sources, queries)))
 
 
 def _deliver(
-    session: Session,
-    search: Search,
-    plan: Plan,
-    truth: Truth | None,
-    encoding: Encoding,
-    index_key: str,
-    get_index: Callable[[Job], Catalog],
+    session: Session, ready: Ready, index_key: str, get_index: Callable[[Job], Catalog]
 ) -> Finished:
-    queries: Surveyed | None = None
-    if search.queries is not None:
-        queries = survey_queries(session.runner, session.adopt(search.queries), encoding)
-    search_key = digest([vars(search.request), queries and queries.fingerprint, __version__])[:16]
-
     def produce(job: Job) -> tuple[Record, Catalog]:
-        index = get_index(job)
-        method = method_of(index)
-        staged = rank_all(job.within(search_key), method, queries, search.request)
+        method, judging = method_of(get_index(job)), ready.search.judging
+        staged = ready.rank(job, method)
         if session.resumed:
             require_whole(session.runner, staged)
-        facts = (
-            describe(index)
-            | staged.facts
-            | dict(zip(("queries", "top"), staged["indices"].shape, strict=True))
-        )
-        if truth and search.judging:
-            after = before = search.judging.score(session, staged, truth)
+        facts = describe(method.index) | staged.facts
+        facts["queries"], facts["top"] = staged["indices"].shape
+        if judging and ready.truth:
+            after = before = judging.score(session, staged, ready.truth)
             if method.settings.method != "plain":
-                unranked = Method(index, method.settings)
-                plain = rank_all(
-                    job.within(f"{search_key}-plain"), unranked, queries, search.request
-                )
-                before = search.judging.score(session, plain, truth)
+                plain = ready.rank(job.within("plain"), Method(method.index, method.settings))
+                before = judging.score(session, plain, ready.truth)
             facts |= {"before": before.values, "after": after.values, "left_out": after.left_out}
         return facts, staged
 
-    output = search.output
+    output = ready.search.output
     if output is None:
-        facts, staged = session.resume(session.temporary(plan.disk_bytes), produce)
+        facts, staged = session.resume(session.temporary(ready.plan.disk_bytes), produce)
         return session.record(**facts), staged
     with output.locked():
         name = digest(index_key)[:16]

@@ -1,5 +1,6 @@
 """What a job will need, worked out from shapes and settings before any data is read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +14,11 @@ from dask_rerank.ranking import local
 from dask_rerank.ranking.methods import Method
 from dask_rerank.runtime.memory import limit_for
 from dask_rerank.runtime.runner import Runner
+from dask_rerank.settings import Settings
 
 # Bytes that a task holds for each list entry that it handles, temporaries included.
 _NEIGHBOR_ENTRY, _GRAPH_ENTRY, _RESULT_ENTRY = 48, 110, 64
+_CHANGE_ENTRY = 96  # for each id that an update names
 _STORED_ENTRY, _STORED_RESULT = 8, 12
 
 
@@ -61,8 +64,7 @@ class Plan:
         size = source.read_bytes + 4 * converted
         return self._add("check input", len(source.pieces()), size)
 
-    def neighbors(self, source: Source, method: Method, length: int) -> "Plan":
-        (count, width), settings = source.shape, method.settings
+    def neighbors(self, count: int, width: int, settings: Settings, length: int) -> "Plan":
         features, length = 4 * count * width, max(1, min(length, count - 1))
         matrix = settings.metric == "precomputed"
         exact = (
@@ -73,7 +75,6 @@ class Plan:
             engine += ", or exact if a sample shows that to be as fast"
         self.facts |= {"items": count, "dimensions": width, "engine": "exact" if exact else engine}
         self.facts |= _blocks(count)
-        self.reading(source)
         held = min(count, geometry.leaf_rows(width)) * 4 * width * (not matrix)
         tasks = ceil_div(features, geometry.LEAF_BYTES)
         self._add(
@@ -105,6 +106,15 @@ class Plan:
         size = _region_bytes(count, method) + rows * length * _RESULT_ENTRY + 2 * PIECE_BYTES
         stored = queries * top * _STORED_RESULT
         return self._add("rank", ceil_div(queries, rows), size, stored, 2 * stored)
+
+    def update(self, method: Method, added: Sequence[Source], changes: int) -> "Plan":
+        """At worst an update partitions and searches afresh, so it needs what a build needs."""
+        count = len(method.space) + (len(added[0]) if added else 0)
+        for source in added:
+            self.reading(source)
+        for space, settings in zip(method.spaces, method.settings.descriptors, strict=True):
+            self.neighbors(count, space.encoding.stored_width, settings, method.list_length)
+        return self._add("match ids", 1, _CHANGE_ENTRY * changes + 1).graph(count, method)
 
     def evaluation(self, labels: Source) -> "Plan":
         return self._add("evaluate", 1, labels.read_bytes + 2**19 * (32 + 2 * labels.row_bytes))

@@ -11,7 +11,8 @@ from dask_rerank.arrays import Array, ceil_div, indices_of, spans
 from dask_rerank.errors import DamagedError
 from dask_rerank.knn import geometry
 from dask_rerank.knn.space import Space
-from dask_rerank.knn.survey import Piece, PieceReader, Surveyed
+from dask_rerank.knn.survey import Piece
+from dask_rerank.pipeline.inputs import NewRows, RowsReader
 from dask_rerank.ranking.local import LocalSolver
 from dask_rerank.ranking.methods import Method
 from dask_rerank.ranking.queries import ItemQueries, NewQueries, Queries
@@ -30,9 +31,12 @@ Batches = Iterator[tuple[Array, Queries]]  # each with its queries' rows in the 
 
 @dataclass(frozen=True)
 class Request:
+    """In joint mode the index ends with the queries, from row ``first_query`` on."""
+
     top: Top
     solver: SolverName = "local"
     kind: Kind = "results"
+    first_query: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("solver", self.solver, SolverName)
@@ -66,21 +70,24 @@ def _ranker(
     return Ranker(method, SplitSolver(job), top), {"solver": "global, split by rows"}
 
 
-def rank_all(job: Job, method: Method, queries: Surveyed | None, request: Request) -> Catalog:
+def rank_all(job: Job, method: Method, queries: NewRows | None, request: Request) -> Catalog:
     """Stage the results in the job's folder."""
-    space, is_new = method.space, queries is not None
-    count, top = len(queries or space), request.depth(len(space), new_queries=is_new)
+    space, first_query = method.space, request.first_query or 0
+    items, is_new = first_query or len(space), bool(queries or first_query)
+    count = len(queries) if queries else len(space) - first_query
+    top = request.depth(items, new_queries=is_new)
     ranker, facts = _ranker(job, method, top, request.solver)
-    staged = Catalog(job.work / "results", facts)
-    facts |= {"items": len(space), "candidates": len(space) - (not is_new), "new_queries": is_new}
+    ranker = replace(ranker, candidates=request.first_query)
+    facts |= {"items": items, "candidates": items - (not is_new), "new_queries": is_new}
+    staged = Catalog(job.work / "results", facts | {"joint": bool(first_query)})
     for name, kind in (("indices", "int64"), (VALUES[request.kind], "float32")):
         staged.create(name, (count, top), kind, geometry.list_chunk_rows(count, top))
     if "row_ids" in space.items.tables:
         staged.tables["item_ids"] = space.items["row_ids"]
-        facts["id_limit"] = space.items.facts["id_limit"]
+        staged.facts["id_limit"] = space.items.facts["id_limit"]
 
     step = geometry.task_rows(count, max(top, method.list_length))
-    load, parts = _batches(job, space, queries, step)
+    load, parts = _batches(job, space, queries, first_query, step)
     dtype = np.dtype([("row", "i4"), ("ids", "i8", (top,)), ("scores", "f4", (top,))])
     targets = geometry.task_spans(count, top)
     key = shuffle.Key("row", geometry.task_rows(count, top), len(targets))
@@ -94,16 +101,16 @@ def rank_all(job: Job, method: Method, queries: Surveyed | None, request: Reques
 
 
 def _batches(
-    job: Job, space: Space, queries: Surveyed | None, step: int
+    job: Job, space: Space, queries: NewRows | None, first_query: int, step: int
 ) -> tuple[Callable[[Any], Batches], Sequence[Any]]:
     if queries is None:
-        return partial(_items, space), spans(len(space), step)
+        return partial(_items, space, first_query), spans(len(space), step)
     step = min(step, space.batch_rows)
     if space.is_matrix:
         return partial(_input_rows, space, queries.reader, step), queries.pieces
     # Queries that lie together read the same few chunks, so sort them by their nearest cell.
     groups = min(ceil_div(len(queries), step // 2 + 1), shuffle.FAN_OUT)
-    dtype = np.dtype([("row", "i4"), ("vector", "f4", (space.encoding.stored_width,))])
+    dtype = np.dtype([("row", "i4"), ("vector", "f4", (queries.width,))])
     produce = partial(_by_nearest_cell, space, queries.reader, step, groups)
     buckets = shuffle.scatter(
         job, "sort queries", produce, queries.pieces, dtype, lambda _: range(groups)
@@ -111,20 +118,22 @@ def _batches(
     return partial(_sorted_rows, space), [part for b in buckets for part in b.pieces(step)]
 
 
-def _items(space: Space, span: slice) -> Batches:
-    yield space.items["rows"].take(indices_of(span)), ItemQueries(space, indices_of(span))
+def _items(space: Space, first_query: int, span: slice) -> Batches:
+    rows = space.items["rows"].take(indices_of(span)) - first_query
+    if np.any(rows >= 0):
+        yield rows[rows >= 0], ItemQueries(space, indices_of(span)[rows >= 0])
 
 
-def _input_rows(space: Space, reader: PieceReader, step: int, piece: Piece) -> Batches:
+def _input_rows(space: Space, reader: RowsReader, step: int, piece: Piece) -> Batches:
     for span, vectors in reader.read(piece, step):
         yield indices_of(span), NewQueries(space, vectors)
 
 
 def _by_nearest_cell(
-    space: Space, reader: PieceReader, step: int, groups: int, piece: Piece
+    space: Space, reader: RowsReader, step: int, groups: int, piece: Piece
 ) -> Iterator[tuple[Array, Array]]:
     for span, vectors in reader.read(piece, step):
-        cells = space.route(vectors, 1)[:, 0].astype(np.int64)
+        cells = space.route(NewQueries(space, vectors).vectors, 1)[:, 0].astype(np.int64)
         yield records_of(row=indices_of(span), vector=vectors), cells * groups // space.cell_count
 
 

@@ -91,7 +91,7 @@ def _keep_places(ranked: Lists, seeds: Array, outside: Array) -> Lists:
     inserted[:, : outside.shape[1]] = outside[rows]
     # An inserted seed takes the score of the item that it pushes down.
     source = np.cumsum(~inserted, axis=1) - ~inserted
-    merged = Lists(*(np.take_along_axis(field[rows], source, axis=1) for field in ranked))
+    merged = ranked.select(rows).reordered(source)
     reached = merged.positions >= 0
     merged.positions[inserted] = seeds[rows, :keep][outside[rows]]
     merged.positions[~reached] = -1

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, places_in
+from dask_rerank.arrays import Array, Lists, places_in, spans
 from dask_rerank.ranking.finish import complete
 from dask_rerank.ranking.local import LocalSolver
 from dask_rerank.ranking.methods import Method
@@ -23,15 +23,34 @@ _TIE = 1e-4
 
 @dataclass(frozen=True)
 class Ranker:
+    """With ``candidates``, only that many first rows can be results, and the queries are items."""
+
     method: Method
     solver: Solver
     top: int
+    candidates: int | None = None
 
     def rank(self, queries: Queries) -> Lists:
+        if self.candidates is not None:
+            return self._rank_among(queries, self.candidates)
         scored = Lists.empty(len(queries), self.top)
         if self.top and len(self.method.space) > 1:
             scored = self.method.score(queries, self.top, self.solver)
         return complete(scored, queries)
+
+    def _rank_among(self, queries: Queries, candidates: int) -> Lists:
+        """Rank everything, deeper and deeper, until each list holds enough candidates."""
+        space, found = queries.space, Lists.empty(len(queries), self.top)
+        pending, depth = np.arange(len(queries)), self.top * len(space) // candidates
+        while len(pending):
+            depth = min(2 * depth, len(space) - 1)
+            deeper = replace(self, top=depth, candidates=None)
+            for part in spans(len(pending), max(1, len(queries) * self.top // depth)):
+                ranked = deeper.rank(ItemQueries(space, queries.own[pending[part]]))
+                ranked.positions[space.items["rows"].take(ranked.positions) >= candidates] = -1
+                found.assign(pending[part], ranked.compacted().first(self.top))
+            pending = pending[found.positions[pending, -1] < 0]
+        return found
 
 
 def calibrate(runner: Runner, ranker: Ranker, solver: LocalSolver) -> tuple[Ranker, float]:

@@ -5,6 +5,7 @@ reads it from the store again when there is not. Every iterate is written to the
 lost worker costs one task of one step.
 """
 
+import math
 import uuid
 from dataclasses import dataclass
 from functools import partial
@@ -45,11 +46,12 @@ class SplitSolver(GlobalSolver):
     ) -> Array:
         runner, parts = self.job.runner, spans(graph.block_count, PART_BLOCKS)
         shape, keep, residuals = (len(graph), LANES), best.keys.shape[1], []
+        chunk_rows = math.gcd(PART_BLOCKS, 4) * graph.block_rows  # a part owns whole chunks
         for group in spans(len(own), LANES):
             folder = self.job.scratch(f"iterates/{uuid.uuid4().hex}")
             previous = current = None
             for number, weight in enumerate(weights):
-                following = Table(folder / str(number), shape, "float32", 4 * graph.block_rows)
+                following = Table(folder / str(number), shape, "float32", chunk_rows)
                 step = _Step(weight, previous, current, following)
                 multiply = partial(_take_step, graph, alpha, seeds.select(group), step)
                 squares = np.sum(runner.map(_STAGE, multiply, parts, pin=True), axis=0)

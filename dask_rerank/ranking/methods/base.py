@@ -26,6 +26,7 @@ class Method:
 
     # Its results promise the closed form, so the local solver's tolerance is checked.
     closed_form: ClassVar[bool] = False
+    joint_by_default: ClassVar[bool] = False
 
     @property
     def space(self) -> Space:

@@ -55,10 +55,11 @@ class Copies:
         if not self:
             return lists
         leaders = self.leaders(lists.positions)
-        kept = (places_in(leaders, leaders) == np.arange(leaders.shape[1])) & (leaders != own[:, None])
-        order = np.argsort(~kept, axis=1, kind="stable")
-        fields = np.where(kept, leaders, -1), np.where(kept, lists.values, np.float32(np.inf))
-        return Lists(*(np.take_along_axis(field, order, axis=1) for field in fields))
+        kept = (places_in(leaders, leaders) == np.arange(leaders.shape[1])) & (
+            leaders != own[:, None]
+        )
+        distances = np.where(kept, lists.values, np.float32(np.inf))
+        return Lists(np.where(kept, leaders, -1), distances).compacted()
 
     def expand(self, ranked: Lists, own: Array) -> Lists:
         """Put each leader's followers behind it, drop ``own``, and so end one entry shorter."""
@@ -67,15 +68,18 @@ class Copies:
         ends = np.minimum(np.cumsum(sizes, axis=1), length)
         counts = np.diff(ends, prepend=0).ravel()
         positions, scores, firsts = (
-            np.repeat(field.ravel(), counts).reshape(-1, length) for field in (*ranked, ends - counts.reshape(ends.shape))
+            np.repeat(field.ravel(), counts).reshape(-1, length)
+            for field in (*ranked, ends - counts.reshape(ends.shape))
         )
         member = np.arange(length) - firsts
         groups, numbers = np.unique(positions[member > 0], return_inverse=True)
         near = self.space.neighbors.take(groups).positions
         order = np.argsort(self.leaders(near) != groups[:, None], axis=1, kind="stable")
-        positions[member > 0] = np.take_along_axis(near, order, axis=1)[numbers, member[member > 0] - 1]
-        order = np.argsort((positions == own[:, None]) & (positions >= 0), axis=1, kind="stable")[:, :-1]
-        return Lists(*(np.take_along_axis(field, order, axis=1) for field in (positions, scores)))
+        positions[member > 0] = np.take_along_axis(near, order, axis=1)[
+            numbers, member[member > 0] - 1
+        ]
+        positions[positions == own[:, None]] = -1
+        return Lists(positions, scores).compacted().first(length - 1)
 
     def _propose(self, proposed: Table, span: slice) -> dict[str, bool]:
         """The lowest row among an item and its copies, which end at its list's last wide gap."""
@@ -87,7 +91,9 @@ class Copies:
             counts = FEWEST - 1 + gaps.shape[1] - gaps[rows, ::-1].argmax(axis=1)
             group = np.column_stack([own[rows], self.space.neighbors.read(span).positions[rows]])
             inside = np.arange(group.shape[1]) <= counts[:, None]
-            lowest = np.where(inside, self.space.items["rows"].take(group), len(self.space)).argmin(1)
+            lowest = np.where(inside, self.space.items["rows"].take(group), len(self.space)).argmin(
+                1
+            )
             chosen[rows] = group[np.arange(len(rows)), lowest]
         proposed.write(span.start, chosen)
         return {"followers": bool(np.any(chosen != own))}
@@ -96,7 +102,9 @@ class Copies:
         """An item follows a leader that follows nobody and that lists it."""
         own, leaders = indices_of(span), proposed.read(span)
         rows = np.flatnonzero(leaders != own)
-        listed = np.any(self.space.neighbors.take(leaders[rows]).positions == own[rows, None], axis=1)
+        listed = np.any(
+            self.space.neighbors.take(leaders[rows]).positions == own[rows, None], axis=1
+        )
         refused = rows[~listed | (proposed.take(leaders[rows]) != leaders[rows])]
         leaders = leaders.copy()
         leaders[refused] = own[refused]

@@ -45,17 +45,23 @@ class Fusion:
             dtype = np.dtype([("target", "i4"), ("position", "i4")])
             produce = partial(_by_row, first.space)
             buckets = shuffle(job, f"fuse/rows-{number}", produce, ranges, dtype, key)
-            job.map(f"fuse/invert-{number}", partial(_invert, table), zip(ranges, buckets, strict=True))
+            job.map(
+                f"fuse/invert-{number}", partial(_invert, table), zip(ranges, buckets, strict=True)
+            )
         [found] = job.map("fuse/trust", self._measure_trust, [seed])
         self.catalog.facts["trust"] = found["trust"].tolist()
 
         length = create_lists(self.catalog.child("related"), count, RELATED).length
-        dtype = np.dtype([("target", "i4"), ("positions", "i4", (length,)), ("values", "f4", (length,))])
+        dtype = np.dtype(
+            [("target", "i4"), ("positions", "i4", (length,)), ("values", "f4", (length,))]
+        )
         parts = [
             shuffle(job, f"fuse/lists-{n}", partial(self._translated, n), ranges, dtype, key)
             for n in range(len(self.rounds))
         ]
-        job.map("fuse/merge", self._store_merged, zip(ranges, zip(*parts, strict=True), strict=True))
+        job.map(
+            "fuse/merge", self._store_merged, zip(ranges, zip(*parts, strict=True), strict=True)
+        )
         job.scratch("").delete_all()
 
     def translate(self, descriptor: int, positions: Array, into: int = 0) -> Array:
@@ -88,12 +94,16 @@ class Fusion:
     def _translated(self, descriptor: int, span: slice) -> Iterator[Array]:
         positions, values = self.rounds[descriptor].related.read(span)
         target = self.translate(descriptor, indices_of(span))
-        yield records_of(target=target, positions=self.translate(descriptor, positions), values=values)
+        yield records_of(
+            target=target, positions=self.translate(descriptor, positions), values=values
+        )
 
     def _store_merged(self, task: tuple[slice, tuple[Bucket, ...]]) -> None:
         span, buckets = task
         ordered = [_in_target_order(bucket) for bucket in buckets]
-        self.related.write(span.start, self.merge([Lists(r["positions"], r["values"]) for r in ordered]))
+        self.related.write(
+            span.start, self.merge([Lists(r["positions"], r["values"]) for r in ordered])
+        )
 
 
 def _by_row(space: Space, span: slice) -> Iterator[Array]:

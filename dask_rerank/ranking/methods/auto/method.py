@@ -23,7 +23,7 @@ from dask_rerank.storage.lists import ListTables
 
 ALPHA = 0.97
 FIRST_SHARE = 0.3
-GAIN_EXPONENT = -0.5
+DEGREE_FLOOR = 1.0  # keeps an outlier, whose degree is next to nothing, from the top
 
 
 class Auto(Method):
@@ -60,7 +60,7 @@ class Auto(Method):
             first.build(job.within(f"first-{number}"), seed)
         if fusion:
             fusion.build(job.within("fusion"), seed)
-        rule = EdgeRule(RELATED, RELATED, _pair_weights, GAIN_EXPONENT)
+        rule = EdgeRule(RELATED, RELATED, _pair_weights, DEGREE_FLOOR)
         build_graph(job.within("second"), self.index.child("graph"), self._related, rule)
 
     def score(self, queries: Queries, top: int, solver: Solver) -> Lists:
@@ -74,7 +74,9 @@ class Auto(Method):
         if not copies:
             return solver.solve(self.graph, ALPHA, seeds, queries.own, top, BUDGET)
         nobody = np.full_like(queries.own, -1)  # a query's leader stands for its copies too
-        return copies.expand(solver.solve(self.graph, ALPHA, seeds, nobody, top + 1, BUDGET), queries.own)
+        return copies.expand(
+            solver.solve(self.graph, ALPHA, seeds, nobody, top + 1, BUDGET), queries.own
+        )
 
     def _new_seeds(self, queries: NewQueries, solver: Solver) -> Seeds:
         rounds, fusion = self._rounds, self._fusion
@@ -87,8 +89,12 @@ class Auto(Method):
                 parts.append(Lists(fusion.translate(number, positions), values))
             related = fusion.merge(parts)
         with np.errstate(divide="ignore"):
-            links = link_queries(self.graph, related.positions, np.log(related.values) / 2, joining=False)
-        return Seeds.of(related.positions, QUERY_GAIN * ALPHA * links, QUERY_GAIN * FIRST_SHARE * related.values)
+            links = link_queries(
+                self.graph, related.positions, np.log(related.values) / 2, joining=False
+            )
+        return Seeds.of(
+            related.positions, QUERY_GAIN * ALPHA * links, QUERY_GAIN * FIRST_SHARE * related.values
+        )
 
 
 def _pair_weights(_: slice, pairs: Pairs) -> Array:

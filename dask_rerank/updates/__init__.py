@@ -1,0 +1,1 @@
+"""Adding and removing items while keeping the partitions and most of the neighbour lists."""
