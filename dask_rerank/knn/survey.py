@@ -102,12 +102,12 @@ def check_queries(source: Source, encoding: Encoding) -> None:
 
 
 def survey_database(runner: Runner, source: Source, settings: Settings) -> tuple[Surveyed, Array]:
-    """The checked input, and an encoded sample of its rows."""
-    count, width = source.shape
+    """The checked input, and an encoded sample of its rows. ``settings`` name one metric."""
+    (count, width), metric = source.shape, str(settings.metric)
     size = min(count, _SAMPLE_ROWS, max(PIECE_BYTES // (4 * width), 16))
     sampled = np.sort(np.random.default_rng(settings.seed).choice(count, size, replace=False))
-    pieces, findings = _survey(runner, source, settings.metric, sampled)
-    if settings.metric == "precomputed" and not settings.similarity:
+    pieces, findings = _survey(runner, source, metric, sampled)
+    if metric == "precomputed" and not settings.similarity:
         if 2 * sum(found.high_diagonals for found in findings) > count:
             raise InputError(
                 f"{source.name} looks like similarities, not distances: its diagonal is high in "
@@ -116,7 +116,7 @@ def survey_database(runner: Runner, source: Source, settings: Settings) -> tuple
         _check_distances(source, findings)
     sample = np.concatenate([found.sample for found in findings])
     ceiling = max(found.highest for found in findings) if settings.similarity else None
-    encoding = Encoding.fit(settings.metric, sample, ceiling)
+    encoding = Encoding.fit(metric, sample, ceiling)
     return Surveyed(source, encoding, pieces), encoding.encode(sample, sampled, source.name)
 
 
