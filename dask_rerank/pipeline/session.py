@@ -25,6 +25,7 @@ Value = TypeVar("Value")
 Record = dict[str, Any]
 
 _RECORDED_PACKAGES = ("dask-rerank", "dask", "numba", "numpy", "zarr")
+_SIGNS_OF_INPUT = ("zarr.json", ".zarray")
 _IN_MEMORY_SHARE = 16  # scratch data may take this fraction of the limit
 
 
@@ -61,6 +62,10 @@ class Session:
 
     def adopt(self, source: Source) -> Source:
         """The source in a form that tasks can read, copied to scratch space if need be."""
+        if source.place and not self.runner.scheduler.in_process:
+            # Zarr would give a worker that cannot see the array its fill values.
+            for name in filter(source.place.exists, _SIGNS_OF_INPUT):
+                self.runner.scheduler.check_shared(source.place, name)
         lazy = hasattr(source.reader, "__dask_graph__")
         if source.place or not source.shape or (self.runner.scheduler.in_process and not lazy):
             return source
@@ -86,6 +91,7 @@ class Session:
             try:
                 return run(job)
             except DamagedError:
+                self.check_shared(work)  # a worker that joined late may be the cause
                 if not had_work:
                     raise
                 work.delete_all()  # a crash can leave scratch data cut short

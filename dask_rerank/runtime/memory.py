@@ -1,5 +1,6 @@
 """The memory limit, how a job shares it out, and what the job really used."""
 
+import ctypes
 import os
 import threading
 import time
@@ -16,6 +17,7 @@ from dask_rerank.errors import MemoryLimitError, SettingsError
 MB = 10**6
 _PROCESS_BYTES = 270 * MB  # Python, the libraries and the compiled kernels
 _USABLE = 0.85  # the rest is for the allocator's slack
+_TRIM_ABOVE = 0.6  # of the limit
 _MIN_CACHE, _MAX_CACHE = 32 * MB, 2000 * MB
 
 
@@ -79,8 +81,14 @@ class Budget:
                 f"{reason} needs --memory-limit {format_size(limit_for(task_bytes))}, "
                 f"and the limit is {format_size(limit)}"
             )
-        cache_bytes = min(max((free - threads * task_bytes) * 2 // 3, _MIN_CACHE), _MAX_CACHE)
+        cache_bytes = min(max((free - threads * task_bytes) // 2, _MIN_CACHE), _MAX_CACHE)
         return cls(limit, threads, (free - cache_bytes) // threads, cache_bytes)
+
+    def trim(self, resident: int) -> None:
+        """Near the limit, make glibc return what it keeps of freed arrays."""
+        if 0 < _TRIM_ABOVE * self.limit < resident:
+            with suppress(AttributeError, TypeError):  # another C library
+                ctypes.CDLL(None).malloc_trim(0)
 
 
 class PeakMeter:

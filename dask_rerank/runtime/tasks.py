@@ -50,7 +50,9 @@ class Task:
         CACHE.capacity = self.budget.cache_bytes
         with peak_meter() as meter:
             value, reused = self._with_retries()
-            return Outcome(value, reused, *traffic.drain(), meter.drain())
+            peak = meter.drain()
+        self.budget.trim(peak)
+        return Outcome(value, reused, *traffic.drain(), peak)
 
     def _with_retries(self) -> tuple[Any, bool]:
         for pause in _RETRY_SECONDS:

@@ -4,7 +4,6 @@ A task writes one object, a *run*, that holds a checksummed segment for each buc
 is read back as one range of each run, so objects grow with tasks and not with tasks x buckets.
 """
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -14,9 +13,8 @@ import numpy as np
 
 from dask_rerank.arrays import Array, offsets_of
 from dask_rerank.errors import DamagedError
+from dask_rerank.storage.checksums import CHECKSUM_BYTES, checksum, verified
 from dask_rerank.storage.folder import Folder
-
-_CHECKSUM_BYTES = 4
 
 
 def records_of(**columns: Array) -> Array:
@@ -37,15 +35,15 @@ def write_run(folder: Folder, task: int, run: int, records: Array, labels: Array
     counts = np.bincount(labels)
     used = np.flatnonzero(counts)
     counts = counts[used]
-    starts = offsets_of(counts * records.itemsize + _CHECKSUM_BYTES)
+    starts = offsets_of(counts * records.itemsize + CHECKSUM_BYTES)
     data = np.empty(starts[-1], np.uint8)
     opaque = records.view(f"V{records.itemsize}")  # copied whole, not field by field
     for (start, stop), (first, last) in zip(
         pairwise(starts), pairwise(offsets_of(counts)), strict=True
     ):
-        body = data[start : stop - _CHECKSUM_BYTES]
+        body = data[start : stop - CHECKSUM_BYTES]
         opaque.take(order[first:last], out=body.view(opaque.dtype), mode="clip")
-        data[stop - _CHECKSUM_BYTES : stop] = list(_checksum(body))
+        data[stop - CHECKSUM_BYTES : stop] = list(checksum(body))
     if len(data):
         folder.write(f"{task}.{run}", data.data)
     return np.stack(np.broadcast_arrays(used, task, run, starts[:-1], counts), axis=1)
@@ -66,14 +64,14 @@ class Bucket:
         records = np.empty(len(self), self.dtype)
         data, size = records.view(np.uint8), self.dtype.itemsize
         ranges = [
-            (f"{task}.{run}", start, count * size + _CHECKSUM_BYTES)
+            (f"{task}.{run}", start, count * size + CHECKSUM_BYTES)
             for task, run, start, count in self.segments.tolist()
         ]
         filled = 0
         for (name, _, length), segment in zip(ranges, self.folder.read_ranges(ranges), strict=True):
-            body = segment[:-_CHECKSUM_BYTES]
-            if len(segment) != length or _checksum(body) != segment[-_CHECKSUM_BYTES:]:
-                raise DamagedError(f"{self.folder / name} fails its checksum")
+            if len(segment) != length:
+                raise DamagedError(f"{self.folder / name} is cut short")
+            body = verified(segment, self.folder, name)
             data[filled : filled + len(body)] = np.frombuffer(body, np.uint8)
             filled += len(body)
         return records
@@ -95,7 +93,3 @@ def collect(folder: Folder, dtype: np.dtype[Any], segments: Array, count: int) -
     ordered = segments[np.argsort(segments[:, 0], kind="stable")]
     starts = np.searchsorted(ordered[:, 0], np.arange(count + 1))
     return [Bucket(folder, dtype, ordered[first:last, 1:]) for first, last in pairwise(starts)]
-
-
-def _checksum(data: Any) -> bytes:
-    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES, "little")

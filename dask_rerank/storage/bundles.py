@@ -1,14 +1,13 @@
 """A few named arrays in one checksummed object."""
 
 import io
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from dask_rerank.arrays import Array
-from dask_rerank.errors import DamagedError
+from dask_rerank.storage.checksums import checksum, verified
 from dask_rerank.storage.folder import Folder
 
 Bundle = dict[str, Array]
@@ -17,15 +16,13 @@ Bundle = dict[str, Array]
 def write_bundle(folder: Folder, name: str, values: Mapping[str, Any]) -> Bundle:
     bundle = {key: np.asarray(value) for key, value in values.items()}
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **bundle)
+    for array in (np.array(list(bundle), str), *bundle.values()):
+        np.lib.format.write_array(buffer, array, allow_pickle=False)
+    buffer.write(checksum(buffer.getbuffer()))
     folder.write(name, buffer.getbuffer())
     return bundle
 
 
 def read_bundle(folder: Folder, name: str) -> Bundle:
-    data = io.BytesIO(folder.read(name))
-    try:
-        with np.load(data) as archive:
-            return dict(archive)
-    except (zipfile.BadZipFile, ValueError, EOFError, NotImplementedError) as error:
-        raise DamagedError(f"{folder / name} fails its checksum") from error
+    data = io.BytesIO(verified(folder.read(name), folder, name))
+    return {key: np.lib.format.read_array(data) for key in np.lib.format.read_array(data).tolist()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dask_rerank.storage.folder import Folder
-from dask_rerank.storage.table import Table, write_group
+from dask_rerank.storage.table import METADATA, Table, group_metadata
 
 
 @dataclass
@@ -32,13 +32,18 @@ class Catalog:
         for child in self.children.values():
             yield from child.all_tables()
 
+    def metadata(self) -> Iterator[tuple[Folder, dict[str, Any]]]:
+        """Each array and group with the contents of its ``zarr.json``, this group last."""
+        for table in self.tables.values():
+            yield table.folder, table.metadata()
+        for child in self.children.values():
+            yield from child.metadata()
+        yield self.folder, group_metadata({})
+
     def write_metadata(self) -> None:
         """Let plain Zarr open it."""
-        for table in self.tables.values():
-            table.write_metadata()
-        for child in self.children.values():
-            child.write_metadata()
-        write_group(self.folder, {})
+        for folder, contents in self.metadata():
+            folder.write_json(METADATA, contents)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -14,11 +14,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import obstore
-from obstore.exceptions import BaseError
+from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import LocalStore, MemoryStore, S3Store
 
 from dask_rerank.errors import DamagedError, InputError, StorageError
-from dask_rerank.storage import traffic
+from dask_rerank.storage import s3, traffic
 
 Backend = LocalStore | MemoryStore | S3Store
 Location = str | os.PathLike[str]
@@ -33,9 +33,7 @@ def _backend(root: str) -> Backend:
         return LocalStore()
     if root == _MEMORY:
         return MemoryStore()
-    # Credentials and the endpoint come from each process's environment, so no task holds them.
-    plain_endpoint = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
-    return S3Store(root.removeprefix("s3://"), client_options={"allow_http": plain_endpoint})
+    return s3.open_bucket(root.removeprefix("s3://"))
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Folder:
         url = urlsplit(text)
         if "@" in text or url.query:
             raise InputError("credentials belong in the environment, not in a URL")
-        if url.scheme != "s3":
+        if url.scheme != "s3" or not url.netloc:
             raise InputError(f"{text}: only paths and s3:// URLs can be used")
         return cls(f"s3://{url.netloc}", url.path.strip("/"))
 
@@ -89,11 +87,12 @@ class Folder:
         try:
             yield
         except FileNotFoundError as error:
-            if verb == "read":
+            if verb in ("read", "copy"):
                 raise DamagedError(f"{self / name} is missing") from error
             raise StorageError(f"cannot {verb} {self / name}: not found") from error
         except (BaseError, OSError) as error:
-            cause = " ".join(str(error).split("\n\nDebug source")[0].split())
+            cause = " ".join(s3.without_reply(str(error).split("\n\nDebug source")[0]).split())
+            error.args = (cause,)  # tracebacks and workers' logs show it too
             raise StorageError(f"cannot {verb} {self / name}: {cause}") from error
 
     def read(self, name: str) -> memoryview:
@@ -127,6 +126,23 @@ class Folder:
             obstore.put(self.backend, self.key(name), data, use_multipart=False)
         traffic.count(written=len(data))
 
+    def read_tagged(self, name: str) -> tuple[bytes, str | None] | None:
+        """An object with the tag that `write_if` takes, or None if there is no such object."""
+        with self.reporting("read", name), suppress(FileNotFoundError):
+            found = obstore.get(self.backend, self.key(name))
+            tag = found.meta["e_tag"]
+            return bytes(found.bytes()), tag
+        return None
+
+    def write_if(self, name: str, data: bytes, tag: str | None) -> None:
+        """Write only if the object still has this tag, or is still absent. Not for disks.
+
+        Read it again to learn the outcome: a retry after a lost reply looks like a refusal.
+        """
+        mode: Any = {"e_tag": tag} if tag else "create"
+        with self.reporting("write", name), suppress(AlreadyExistsError, PreconditionError):
+            obstore.put(self.backend, self.key(name), data, mode=mode)
+
     def read_json(self, name: str) -> Any:
         try:
             return json.loads(bytes(self.read(name)))
@@ -146,15 +162,16 @@ class Folder:
 
     def copy(self, name: str, target: "Folder") -> None:
         """Copy an object within one store. On a disk this is a hard link."""
-        with self.reporting("read", name):
+        with self.reporting("copy", name):
             obstore.copy(self.backend, self.key(name), target.key(name))
 
     def names(self) -> list[str]:
         """The objects and folders directly inside."""
         with self.reporting("list"):
             if self.on_disk:
-                entries = self.on_disk.iterdir() if self.on_disk.exists() else ()
-                return sorted(entry.name for entry in entries)
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    return sorted(entry.name for entry in self.on_disk.iterdir())
+                return []
             found = obstore.list_with_delimiter(self.backend, self.path)
         paths = [*found["common_prefixes"], *(entry["path"] for entry in found["objects"])]
         return sorted(path.rsplit("/", 1)[-1] for path in paths)

@@ -1,6 +1,7 @@
 """The check that keeps jobs from writing over anything but their own earlier output."""
 
 from collections.abc import Collection, Iterable
+from unicodedata import category
 
 from dask_rerank.errors import InputError
 from dask_rerank.storage.folder import Folder
@@ -17,6 +18,8 @@ def check_apart(output: Folder, inputs: Iterable[Folder | None]) -> None:
 
 def check_owned(output: Folder, kind: str, names: Collection[str], *, finished: bool) -> None:
     """Refuse a path that holds anything but a finished or an interrupted output of this kind."""
+    if any(category(character) in ("Cc", "Cs") for character in output.path):
+        raise InputError(f"the output {str(output)!r} has a control character or is not UTF-8")
     if output.on_disk and output.on_disk.is_file():
         raise InputError(f"the output {output} is a file; choose a new or empty folder")
     # An interrupted write leaves its object's name with "#" and a number.

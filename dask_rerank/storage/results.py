@@ -6,8 +6,9 @@ old output, the new one or no Zarr group, and running the job again finishes a c
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
@@ -15,8 +16,10 @@ from filelock import FileLock, Timeout
 from dask_rerank.errors import ConflictError, DamagedError, InputError
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder
+from dask_rerank.storage.lease import Lease
 from dask_rerank.storage.ownership import WORK, check_owned
 from dask_rerank.storage.table import METADATA, write_group
+from dask_rerank.storage.versions import POINTER
 
 FORMAT = 1
 Kind = Literal["results", "neighbors"]
@@ -35,7 +38,7 @@ class Output:
         return "indices", VALUES[self.kind], "item_ids"
 
     def check_writable(self) -> None:
-        finished = METADATA in self._names() and self._described().get("kind") == self.kind
+        finished = METADATA in self.folder.names() and self._described().get("kind") == self.kind
         check_owned(self.folder, self.kind, (METADATA, *self.table_names), finished=finished)
 
     def open(self) -> Catalog:
@@ -55,18 +58,30 @@ class Output:
     def work(self, name: str) -> Folder:
         return self.folder / WORK / name
 
+    def locked(self) -> AbstractContextManager[None]:
+        """Keep other jobs out, with a lock that does not outlive a dead holder."""
+        return self._file_locked() if self.folder.on_disk else self._leased()
+
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other jobs out, on a disk. The kernel releases the lock when its holder dies."""
-        if not self.folder.on_disk:
+    def _leased(self) -> Iterator[None]:
+        if not self._lease.acquire():
+            raise self._conflict()
+        try:
             yield
-            return
+        except DamagedError:
+            self._require_lock()  # a job that takes over deletes this one's scratch data
+            raise
+        finally:
+            self._lease.release()
+
+    @contextmanager
+    def _file_locked(self) -> Iterator[None]:
         lock = FileLock(str(self.work(_LOCK)))
         with self.folder.reporting("write"):
             try:
                 lock.acquire(blocking=False)
             except Timeout:
-                raise ConflictError(f"another job is writing to {self.folder}") from None
+                raise self._conflict() from None
         try:
             yield
         finally:
@@ -82,6 +97,7 @@ class Output:
 
     def withdraw(self) -> None:
         """Begin a commit."""
+        self._require_lock()
         self.folder.delete(METADATA)
         for name in self.table_names:
             (self.folder / name).delete(METADATA)
@@ -89,6 +105,11 @@ class Output:
 
     def announce(self, staged: Catalog) -> Catalog:
         """End a commit, once the chunks are in place."""
+        try:
+            self._require_lock()
+        except ConflictError:
+            self.folder.delete(METADATA)  # our chunks may lie among the other job's
+            raise
         catalog = Catalog.from_json(self.folder, staged.as_json())
         for table in catalog.all_tables():
             table.write_metadata()
@@ -98,11 +119,20 @@ class Output:
         self.folder.flush(deep=False)
         return catalog
 
-    def _names(self) -> list[str]:
-        return [] if self.folder.on_disk and self.folder.on_disk.is_file() else self.folder.names()
+    @cached_property
+    def _lease(self) -> Lease:
+        return Lease(self.folder / WORK, _LOCK)
+
+    def _require_lock(self) -> None:
+        if not self.folder.on_disk and not self._lease.renew():
+            raise self._conflict()
+
+    def _conflict(self) -> ConflictError:
+        return ConflictError(f"another job is writing to {self.folder}")
 
     def _started(self) -> bool:
-        return WORK in self._names()
+        names = self.folder.names()
+        return WORK in names and POINTER not in names
 
     def _described(self) -> dict[str, Any]:
         if self.folder.exists(METADATA):

@@ -25,14 +25,21 @@ _GATHER_BYTES = 8 * 2**20
 
 
 class _StrictStore(ObjectStore):  # type: ignore[type-arg]
-    """Zarr would read a missing chunk as fill values."""
+    """Zarr would read a missing chunk as fill values, and a backslash in a path as a slash."""
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder.backend)
+        self._folder = folder
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await super().set(self._folder.key(key), value)
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer:
-        data = await super().get(key, prototype, byte_range)
+        data = await super().get(self._folder.key(key), prototype, byte_range)
         if data is None:
-            raise DamagedError(f"the chunk {key} is missing")
+            raise DamagedError(f"{self._folder / key} is missing")
         traffic.count(read=len(data))
         return data
 
@@ -95,20 +102,33 @@ class Table:
 
     def take(self, rows: Array, *, cached: bool = True) -> Array:
         """These rows, in any order and shape, reading each chunk once. Row -1 gives zeros."""
+        if cached and len(self) <= min(8 * rows.size, _GATHER_BYTES // max(1, self.row_bytes)):
+            whole = CACHE.get((self, "whole"), lambda: self._stack([self.read()]))
+            return whole.take(rows, axis=0)
         wanted = rows.ravel()
-        found = np.zeros((len(wanted), *self.shape[1:]), self.dtype)
         chunks = wanted // self.chunk_rows
         needed = np.flatnonzero(np.bincount(chunks + 1)[1:])
         step = max(1, _GATHER_BYTES // max(1, self.row_bytes * self.chunk_rows))
-        for batch in (needed[part] for part in spans(len(needed), step)):
-            shift = np.zeros(batch[-1] + 1, np.int64)
-            shift[batch] = (np.arange(len(batch)) - batch) * self.chunk_rows
-            loaded = np.concatenate(
-                [self.chunk(n) if cached else self.read(self.chunk_span(n)) for n in batch.tolist()]
-            )
-            inside = np.flatnonzero((chunks >= batch[0]) & (chunks <= batch[-1]))
-            found[inside] = loaded.take(wanted[inside] + shift[chunks[inside]], axis=0)
+        if len(needed) <= step:
+            found = self._gather(needed, wanted, chunks, cached)
+        else:
+            found = np.zeros((len(wanted), *self.shape[1:]), self.dtype)
+            for batch in (needed[part] for part in spans(len(needed), step)):
+                inside = np.flatnonzero((chunks >= batch[0]) & (chunks <= batch[-1]))
+                found[inside] = self._gather(batch, wanted[inside], chunks[inside], cached)
         return found.reshape(*rows.shape, *self.shape[1:])
+
+    def _gather(self, batch: Array, rows: Array, chunks: Array, cached: bool) -> Array:
+        shift = np.zeros(batch.max(initial=0) + 2, rows.dtype)  # the last is for row -1
+        shift[batch] = (batch - np.arange(len(batch))) * self.chunk_rows
+        loaded = [
+            self.chunk(n) if cached else self.read(self.chunk_span(n)) for n in batch.tolist()
+        ]
+        return self._stack(loaded).take(rows - shift.take(chunks), axis=0)
+
+    def _stack(self, parts: list[Array]) -> Array:
+        """The parts, followed by the zeros that row -1 selects."""
+        return np.concatenate([*parts, np.zeros((1, *self.shape[1:]), self.dtype)])
 
     def chunk_name(self, number: int) -> str:
         return "/".join(["c", str(number), *"0" * (len(self.shape) - 1)])
@@ -132,8 +152,12 @@ class Table:
             raise DamagedError(f"a chunk of {self.folder} fails its checksum") from error
 
 
+def group_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
 def write_group(folder: Folder, attributes: dict[str, Any]) -> None:
-    folder.write_json(METADATA, {"zarr_format": 3, "node_type": "group", "attributes": attributes})
+    folder.write_json(METADATA, group_metadata(attributes))
 
 
 def _chunk_shape(table: Table) -> tuple[int, ...]:
@@ -151,5 +175,5 @@ def _metadata(shape: tuple[int, ...], dtype: str, chunks: tuple[int, ...]) -> by
 
 @lru_cache(maxsize=256)
 def _open(table: Table) -> "zarr.Array[Any]":
-    path = StorePath(_StrictStore(table.folder.backend), table.folder.path)
+    path = StorePath(_StrictStore(table.folder))
     return zarr.Array.from_dict(path, table.metadata()).with_config({"write_empty_chunks": True})

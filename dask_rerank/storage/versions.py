@@ -6,14 +6,11 @@ A builder names the pointer that it started from, and the swap fails if that has
 import hashlib
 import json
 import secrets
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import obstore
 from filelock import FileLock
-from obstore.exceptions import AlreadyExistsError, PreconditionError
 
 from dask_rerank.errors import ConflictError, DamagedError, InputError, StorageError
 from dask_rerank.storage.catalog import Catalog
@@ -24,6 +21,7 @@ FORMAT = 1
 POINTER = "dask-rerank-index.json"
 _MANIFEST = "manifest.json"
 _VERSIONS, _RUNS = "versions", "runs"
+_SWAP_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Retention:
 
 @dataclass(frozen=True)
 class Pointer:
-    """``history`` lists the kept versions, oldest first. Each swap raises ``generation``."""
+    """``history`` lists the kept versions in order of use. Each swap raises ``generation``."""
 
     generation: int = 0
     current: str | None = None
@@ -60,16 +58,14 @@ class Versions:
     folder: Folder
 
     def check_writable(self) -> None:
-        finished = bool(self.folder.names()) and self.folder.exists(POINTER)
+        finished = POINTER in self.folder.names()
         check_owned(self.folder, "indexes", (POINTER, _VERSIONS, _RUNS), finished=finished)
 
     def pointer(self) -> Pointer:
         """The pointer as it stands; generation 0 if nothing was ever published."""
         if not self.folder.exists(POINTER):
             return Pointer()
-        with self.folder.reporting("read", POINTER):
-            found = obstore.get(self.folder.backend, self.folder.key(POINTER))
-            tag, text = found.meta["e_tag"], bytes(found.bytes())
+        text, tag = self.folder.read_tagged(POINTER) or (b"", None)
         try:
             stored = json.loads(text)
             if stored["format"] > FORMAT:
@@ -115,7 +111,9 @@ class Versions:
         catalog.folder.write_json(_MANIFEST, catalog.as_json())
         catalog.folder.flush()
         entry = {"name": name, "key": key, "manifest": digest(catalog.as_json())}
-        history = [*_replacing(base), entry | {"published": _now().isoformat()}]
+        # After a rollback, the version to fall back on is the one in use, not the one rejected.
+        history = sorted(_replacing(base), key=lambda old: old["name"] == base.current)
+        history.append(entry | {"published": _now().isoformat()})
         expiry = (_now() - timedelta(hours=retention.hours)).isoformat()
         newest = history[-retention.versions :]
         kept = [old for old in history if old in newest or old.get("replaced", "") > expiry]
@@ -127,6 +125,11 @@ class Versions:
     def roll_back(self, base: Pointer, name: str) -> None:
         now = self._swap(base, name, _replacing(base))
         if now.current != name:
+            raise self.conflict(now)
+
+    def require_unchanged(self, base: Pointer) -> None:
+        """Spare a job that has lost already the rest of its work."""
+        if (now := self.pointer()).generation != base.generation:
             raise self.conflict(now)
 
     def record_run(self, record: dict[str, Any]) -> None:
@@ -149,13 +152,15 @@ class Versions:
         stored = {"format": FORMAT, "generation": generation, "current": current}
         stored["history"] = history
         data = json.dumps(stored | {"checksum": digest(stored)}, indent=1).encode()
-        try:
-            with self.folder.reporting("write", POINTER):
+        failure = StorageError(f"the store keeps refusing to replace {self.folder / POINTER}")
+        for _ in range(_SWAP_ATTEMPTS):  # S3 may refuse both sides of a race
+            try:
                 self._write_if_unchanged(base, data)
-        except StorageError:
-            if self.pointer().generation == base.generation:
-                raise
-        return self.pointer()
+            except StorageError as error:
+                failure = error
+            if (now := self.pointer()).generation != base.generation:
+                return now
+        raise failure
 
     def conflict(self, now: Pointer) -> ConflictError:
         return ConflictError(
@@ -165,13 +170,11 @@ class Versions:
 
     def _write_if_unchanged(self, base: Pointer, data: bytes) -> None:
         if not self.folder.on_disk:
-            mode: Any = {"e_tag": base.tag} if base.tag else "create"
-            with suppress(AlreadyExistsError, PreconditionError):
-                obstore.put(self.folder.backend, self.folder.key(POINTER), data, mode=mode)
+            self.folder.write_if(POINTER, data, base.tag)
             return
         work = self.folder / WORK
         # The kernel releases this lock when its holder dies.
-        with FileLock(str(work / "lock")):
+        with self.folder.reporting("write", POINTER), FileLock(str(work / "lock")):
             if self.pointer().generation == base.generation:
                 work.write(POINTER, data)
                 work.flush(deep=False)
