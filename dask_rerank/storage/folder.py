@@ -162,8 +162,13 @@ class Folder:
 
     def copy(self, name: str, target: "Folder") -> None:
         """Copy an object within one store. On a disk this is a hard link."""
-        with self.reporting("copy", name):
-            obstore.copy(self.backend, self.key(name), target.key(name))
+        try:
+            with self.reporting("copy", name):
+                obstore.copy(self.backend, self.key(name), target.key(name))
+        except StorageError as error:
+            if not self.exists(name):  # not every S3 server says so with a 404
+                raise DamagedError(f"{self / name} is missing") from error
+            raise
 
     def names(self) -> list[str]:
         """The objects and folders directly inside."""
@@ -173,7 +178,9 @@ class Folder:
                     return sorted(entry.name for entry in self.on_disk.iterdir())
                 return []
             found = obstore.list_with_delimiter(self.backend, self.path)
-        paths = [*found["common_prefixes"], *(entry["path"] for entry in found["objects"])]
+            # Servers that are built on a file system go on listing a folder once it is empty.
+            paths = [p for p in found["common_prefixes"] if any(obstore.list(self.backend, p))]
+        paths += [entry["path"] for entry in found["objects"]]
         return sorted(path.rsplit("/", 1)[-1] for path in paths)
 
     def delete(self, name: str) -> None:
