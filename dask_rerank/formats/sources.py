@@ -138,6 +138,7 @@ def _from_zarr(name: str, array: "zarr.Array[Any]", place: Folder | None) -> Sou
 
 
 def _open_path(text: str) -> Source:
+    Folder.at(text)  # refuses a URL with a password, before its colon is taken for a key's
     location, key = _split_key(text)
     place = Folder.at(location)
     if place.on_disk and not place.on_disk.exists():
