@@ -74,8 +74,9 @@ class Manifold:
 
     @cached_property
     def weights(self):
-        linked = self._links(self.plain)
-        return (linked | linked.T) * self._gaussian(np.minimum(self.plain, self.plain.T))
+        # Where both ends of an asymmetric pair list each other, the shorter direction counts.
+        listed = self._links(self.plain) * self._gaussian(self.plain)
+        return np.maximum(listed, listed.T)
 
     @cached_property
     def normalized(self):

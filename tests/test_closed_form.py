@@ -128,7 +128,7 @@ def test_the_stored_graph_is_the_normalized_matrix(metric, deep_partitions, tmp_
     np.testing.assert_allclose(stored_matrix(index), expected, rtol=1e-3, atol=1e-30)
 
 
-def test_an_asymmetric_edge_takes_the_shorter_direction(tmp_path):
+def test_an_asymmetric_edge_takes_the_shorter_listed_direction(tmp_path):
     items = gaussian(300)
     matrix = oracle.distances(items, items) * np.random.default_rng(0).uniform(1, 1.3, (300, 300))
     index = Index.build(matrix, tmp_path / "index", method="mr", metric="precomputed")
