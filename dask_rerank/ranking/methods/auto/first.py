@@ -14,7 +14,7 @@ from dask_rerank.knn.lists import create_lists
 from dask_rerank.knn.space import Space
 from dask_rerank.ranking.local import LocalSolver
 from dask_rerank.ranking.methods.auto.copies import Copies
-from dask_rerank.ranking.queries import NewQueries
+from dask_rerank.ranking.queries import NewQueries, Queries
 from dask_rerank.ranking.solver import Solver, item_seeds
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.catalog import Catalog
@@ -80,6 +80,12 @@ class FirstRound:
         links = link_queries(self.graph, near, logs, joining=True)
         seeds = Seeds.of(near, QUERY_GAIN * ALPHA * links)
         return solver.solve(self.graph, ALPHA, seeds, queries.own, RELATED, BUDGET)
+
+    def closeness(self, queries: Queries) -> Lists:
+        """The neighbours within a query's scale, each with how far within it lies, from 0 to 1."""
+        near, distances = self.copies.distinct(queries.neighbors, queries.own).first(SCALE_RANK)
+        scales = _scales(distances)[:, None]
+        return Lists(near, 1 - np.minimum(distances, scales) / scales)
 
     def _store_scales(self, span: slice) -> None:
         distances = self.copies.distinct_lists.values.read(span)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists
+from dask_rerank.arrays import Array, Lists, places_in
 from dask_rerank.graph.build import EdgeRule, build_graph, link_queries
 from dask_rerank.kernels.edges import Pairs
 from dask_rerank.kernels.push import Seeds
@@ -66,35 +66,41 @@ class Auto(Method):
     def score(self, queries: Queries, top: int, solver: Solver) -> Lists:
         copies = self._rounds[0].copies
         if isinstance(queries, NewQueries):
-            seeds = self._new_seeds(queries, solver)
+            related = self._relate(queries, solver)
+            with np.errstate(divide="ignore"):
+                logs = np.log(related.values) / 2
+            links = link_queries(self.graph, related.positions, logs, joining=False)
+            bonus = self._bonus(queries, related._replace(values=QUERY_GAIN * related.values))
+            seeds = Seeds.of(related.positions, QUERY_GAIN * ALPHA * links, bonus)
         else:
             own = copies.leaders(queries.own) if copies else queries.own
             related = self._related.take(own)
-            seeds = item_seeds(own, related.positions, FIRST_SHARE * related.values)
+            seeds = item_seeds(own, related.positions, self._bonus(queries, related))
         if not copies:
             return solver.solve(self.graph, ALPHA, seeds, queries.own, top, BUDGET)
         nobody = np.full_like(queries.own, -1)  # a query's leader stands for its copies too
-        return copies.expand(
-            solver.solve(self.graph, ALPHA, seeds, nobody, top + 1, BUDGET), queries.own
-        )
+        leaders = solver.solve(self.graph, ALPHA, seeds, nobody, top + 1, BUDGET)
+        return copies.expand(leaders, queries.own)
 
-    def _new_seeds(self, queries: NewQueries, solver: Solver) -> Seeds:
+    def _bonus(self, queries: Queries, related: Lists) -> Array:
+        """What the long diffusion blurs: the first round's scores, and who is markedly near."""
+        bonus = FIRST_SHARE * related.values
+        if not self._fusion:
+            near, closeness = self._rounds[0].closeness(queries)
+            places = places_in(related.positions, near)
+            bonus[np.nonzero(places >= 0)[0], places[places >= 0]] += closeness[places >= 0]
+        return bonus
+
+    def _relate(self, queries: NewQueries, solver: Solver) -> Lists:
         rounds, fusion = self._rounds, self._fusion
-        related = rounds[0].relate(queries, solver)
-        if fusion:
-            parts = [related]
-            for number, first in enumerate(rounds[1:], 1):
-                queries = queries.in_next(first.space)
-                positions, values = first.relate(queries, solver)
-                parts.append(Lists(fusion.translate(number, positions), values))
-            related = fusion.merge(parts)
-        with np.errstate(divide="ignore"):
-            links = link_queries(
-                self.graph, related.positions, np.log(related.values) / 2, joining=False
-            )
-        return Seeds.of(
-            related.positions, QUERY_GAIN * ALPHA * links, QUERY_GAIN * FIRST_SHARE * related.values
-        )
+        parts = [rounds[0].relate(queries, solver)]
+        if not fusion:
+            return parts[0]
+        for number, first in enumerate(rounds[1:], 1):
+            queries = queries.in_next(first.space)
+            positions, values = first.relate(queries, solver)
+            parts.append(Lists(fusion.translate(number, positions), values))
+        return fusion.merge(parts)
 
 
 def _pair_weights(_: slice, pairs: Pairs) -> Array:
