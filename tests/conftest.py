@@ -14,6 +14,8 @@ hypothesis.settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
+    # Examples are small already, and shrinking whole jobs takes minutes.
+    phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate],
     max_examples=25,
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )

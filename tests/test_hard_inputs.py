@@ -154,3 +154,12 @@ def test_extreme_settings_still_fill_each_row_without_repeats(method, solver, pa
     assert_well_formed(rerank(items, top=60, method=method, solver=solver, **papers), 90, 60)
     found = rerank(items, gaussian(5), top=60, method=method, solver=solver, **papers)
     assert_well_formed(found, 90, 60, queries=5)
+
+
+@every_method
+@every_solver
+def test_hubs_of_copies_do_not_stop_a_solver(method, solver):
+    items = np.random.default_rng(277).integers(0, 2, (277, 1))
+    found = rerank(items, top=63, method=method, solver=solver)
+    assert_well_formed(found, 277, 63)
+    assert (items[found.indices, 0] == items).all()
