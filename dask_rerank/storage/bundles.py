@@ -18,7 +18,9 @@ def write_bundle(folder: Folder, name: str, values: Mapping[str, Any]) -> Bundle
     buffer = io.BytesIO()
     for array in (np.array(list(bundle), str), *bundle.values()):
         np.lib.format.write_array(buffer, array, allow_pickle=False)
-    buffer.write(checksum(buffer.getbuffer()))
+    with buffer.getbuffer() as written:  # Dask's profiler can keep a view alive, and bar the write
+        ending = checksum(written)
+    buffer.write(ending)
     folder.write(name, buffer.getbuffer())
     return bundle
 
