@@ -1,0 +1,1 @@
+"""Rebuilds, faults, clusters and deployment. Each test starts what it needs."""
