@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         run,
         write_neighbors,
     )
+    from dask_rerank.choosing import compare, tune
     from dask_rerank.index import Index
     from dask_rerank.pipeline.inputs import Fused
 
@@ -29,14 +30,16 @@ __all__ = [
     "Results",
     "Settings",
     "__version__",
+    "compare",
     "evaluate",
     "neighbors",
     "rerank",
     "run",
+    "tune",
     "write_neighbors",
 ]
 
-_HOMES = {"Index": "index", "Fused": "pipeline.inputs"}
+_HOMES = {"Index": "index", "Fused": "pipeline.inputs", "compare": "choosing", "tune": "choosing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dask_rerank.arrays import Array
-from dask_rerank.pipeline.inputs import open_sources
-from dask_rerank.pipeline.judging import Judging, evaluate_results, stage_indices
 from dask_rerank.formats.sources import open_source
 from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe
+from dask_rerank.pipeline.inputs import open_sources
+from dask_rerank.pipeline.judging import Judging, evaluate_results, stage_indices
 from dask_rerank.pipeline.search import Request
 from dask_rerank.pipeline.session import Record, open_session
 from dask_rerank.runtime.runner import Progress

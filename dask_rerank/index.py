@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dask_rerank.arrays import Array
 from dask_rerank.api import Results, read_arrays
+from dask_rerank.arrays import Array
 from dask_rerank.errors import DamagedError, InputError, SettingsError
 from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe, build_index, describe
@@ -14,9 +14,9 @@ from dask_rerank.pipeline.chunks import require_whole
 from dask_rerank.pipeline.direct import DirectSearch
 from dask_rerank.pipeline.inputs import open_sources
 from dask_rerank.pipeline.judging import Judging
-from dask_rerank.pipeline.update import Change, update_index
 from dask_rerank.pipeline.search import Request
 from dask_rerank.pipeline.session import Record, open_session
+from dask_rerank.pipeline.update import Change, update_index
 from dask_rerank.runtime.runner import Progress
 from dask_rerank.settings import DEFAULT_TOP, Resources, Settings, SolverName, Top, check_count
 from dask_rerank.storage.folder import Folder, Location

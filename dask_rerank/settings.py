@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from dask_rerank.errors import SettingsError
 
-MethodName = Literal["auto", "plain", "mr", "trusted"]
+MethodName = Literal["auto", "plain", "mr", "trusted", "k-reciprocal", "alpha-qe"]
 MetricName = Literal["l2", "cosine", "l1", "l0.5", "kld", "precomputed"]
 EngineName = Literal["scan", "pynndescent"]
 SolverName = Literal["local", "global"]
@@ -19,6 +19,7 @@ DEFAULT_TOP = 100
 MAX_ITEMS = 2**31 - 2**16  # positions are 32 bits wide; ids are 64
 MAX_DIMENSIONS = 65_536
 MAX_GRAPH_K = 1_000
+MAX_K1 = 100
 MAX_ALPHA = 0.999
 
 # The settings that only some methods read, with each method's defaults.
@@ -28,6 +29,16 @@ METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "plain": {},
     "mr": _MANIFOLD,
     "trusted": _MANIFOLD | {"window": 20},
+    "k-reciprocal": {"k1": 20, "k2": 6, "distance_weight": 0.3},
+    "alpha-qe": {"expansion": 10},
+}
+METHOD_OPTIONS = frozenset({"mu"}.union(*METHOD_DEFAULTS.values()))
+_COUNT_LIMITS = {
+    "graph_k": (1, MAX_GRAPH_K),
+    "window": (0, MAX_GRAPH_K),
+    "k1": (1, MAX_K1),
+    "k2": (1, MAX_K1),
+    "expansion": (1, MAX_GRAPH_K),
 }
 
 
@@ -77,6 +88,10 @@ class Settings:
         Seeds the partitions and the samples.
     graph_k, window, alpha, mu, sigma
         The papers' k, w, alpha = 1 / (1 + mu) and sigma. Unset, they take the method's defaults.
+    k1, k2, distance_weight
+        Of ``k-reciprocal``: the neighbourhood, the smoothing, and lambda.
+    expansion
+        Of ``alpha-qe``: how many neighbours are added to a query.
     """
 
     method: MethodName = "auto"
@@ -90,6 +105,10 @@ class Settings:
     alpha: float | None = None
     mu: float | None = None
     sigma: float | None = None
+    k1: int | None = None
+    k2: int | None = None
+    distance_weight: float | None = None
+    expansion: int | None = None
 
     @property
     def descriptors(self) -> list["Settings"]:
@@ -111,6 +130,12 @@ class Settings:
         if descriptors > 1 and self.method != "auto":
             raise SettingsError(f"only --method auto fuses several inputs, not {self.method}")
         metrics *= descriptors // len(metrics)
+        if self.method == "alpha-qe":
+            if metrics[0] not in ("l2", "cosine"):
+                raise SettingsError(
+                    f"alpha-qe works on unit vectors, not with --metric {metrics[0]}"
+                )
+            metrics = ["cosine"]  # which on unit vectors ranks as l2 does
         check_choice("method", self.method, MethodName)
         for metric in metrics:
             check_choice("metric", metric, MetricName)
@@ -144,10 +169,12 @@ class Settings:
 
     def _method_values(self) -> dict[str, Any]:
         given: dict[str, Any] = {}
-        if self.graph_k is not None:
-            given["graph_k"] = check_count("graph_k", self.graph_k, 1, MAX_GRAPH_K)
-        if self.window is not None:
-            given["window"] = check_count("window", self.window, 0, MAX_GRAPH_K)
+        for name, limits in _COUNT_LIMITS.items():
+            if getattr(self, name) is not None:
+                given[name] = check_count(name, getattr(self, name), *limits)
+        if self.distance_weight is not None:
+            weight = self.distance_weight
+            given["distance_weight"] = weight and check_number("distance_weight", weight, 0, 1)
         if self.alpha is not None:
             given["alpha"] = check_number("alpha", self.alpha, 0, MAX_ALPHA)
         if self.mu is not None:

@@ -11,22 +11,23 @@ from dask_rerank.cli.options import (
     Data,
     Descriptors,
     DryRun,
-    Joint,
     IndexPath,
+    Joint,
+    Method,
     Options,
     Out,
     Queries,
     label_group,
-    method_group,
     neighbor_group,
     option,
     ranking_group,
     resource_group,
     retention_group,
+    symbol_group,
     with_groups,
 )
 from dask_rerank.cli.progress import show_progress
-from dask_rerank.settings import MetricName, Resources
+from dask_rerank.settings import DEFAULT_TOP, MetricName, Resources
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
@@ -63,7 +64,7 @@ def demo() -> None:
 
 @app.command()
 @with_groups(
-    method=method_group,
+    symbols=symbol_group,
     ranking=ranking_group,
     judging=label_group,
     distance=neighbor_group,
@@ -72,19 +73,20 @@ def demo() -> None:
 def run(
     data: Descriptors,
     out: Out,
-    method: Options,
+    symbols: Options,
     ranking: Options,
     judging: Options,
     distance: Options,
     resources: Resources,
+    method: Method = "auto",
     queries: Queries = None,
     joint: Joint = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Build, search, and evaluate if there are labels, keeping only the results."""
-    options = method | ranking | judging | distance
-    options.update(joint=joint, dry_run=dry_run, resources=resources)
+    options = symbols | ranking | judging | distance
+    options.update(method=method, joint=joint, dry_run=dry_run, resources=resources)
     with show_progress() as progress:
         record = dask_rerank.run(
             _fused(data), out, queries=_fused(queries), progress=progress, **options
@@ -94,7 +96,7 @@ def run(
 
 @app.command()
 @with_groups(
-    method=method_group,
+    symbols=symbol_group,
     distance=neighbor_group,
     retention=retention_group,
     resources=resource_group,
@@ -102,16 +104,17 @@ def run(
 def build(
     data: Descriptors,
     index: Annotated[str, option("The index to create or rebuild: a folder or an s3:// URL.")],
-    method: Options,
+    symbols: Options,
     distance: Options,
     retention: Options,
     resources: Resources,
+    method: Method = "auto",
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Publish a new version of an index, unless nothing has changed."""
-    options = method | distance
-    options.update(resources=resources)
+    options = symbols | distance
+    options.update(method=method, resources=resources)
     if dry_run:
         record = dask_rerank.Index.plan(_fused(data), index, **options)
     else:
@@ -178,6 +181,57 @@ def evaluate(
     with show_progress() as progress:
         values = dask_rerank.evaluate(results, resources=resources, progress=progress, **judging)
     summaries.show(values, as_json, summaries.measures)
+
+
+@app.command()
+@with_groups(
+    symbols=symbol_group,
+    ranking=ranking_group,
+    judging=label_group,
+    distance=neighbor_group,
+    resources=resource_group,
+)
+def compare(
+    data: Data,
+    symbols: Options,
+    ranking: Options,
+    judging: Options,
+    distance: Options,
+    resources: Resources,
+    method: Annotated[
+        list[str] | None, option("Repeatable. By default, all that apply.", metavar="NAME")
+    ] = None,
+    queries: Queries = None,
+    joint: Annotated[bool, option("Put the queries into the graph.", "--joint")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Score several methods from one neighbour search."""
+    options = symbols | ranking | judging | distance
+    options.update(methods=method or (), joint=joint, resources=resources)
+    with show_progress() as progress:
+        record = dask_rerank.compare(data, queries=_fused(queries), progress=progress, **options)
+    summaries.show(record, as_json, summaries.compared)
+
+
+@app.command()
+@with_groups(distance=neighbor_group, resources=resource_group)
+def tune(
+    data: Data,
+    labels: Annotated[str, option("A label for each item: -1, NaN or empty if unknown.")],
+    out: Annotated[str, option("The TOML file to write, for --config.")],
+    distance: Options,
+    resources: Resources,
+    measure: Annotated[str | None, option("What to maximise. By default, map@TOP.")] = None,
+    top: Annotated[int, option("Results for each query.")] = DEFAULT_TOP,
+    as_json: AsJson = False,
+) -> None:
+    """Choose a method and its settings, with labels for some of the items."""
+    options = distance | {"measure": measure, "top": top}
+    with show_progress() as progress:
+        record = dask_rerank.tune(
+            data, labels, out, resources=resources, progress=progress, **options
+        )
+    summaries.show(record, as_json, summaries.tuned)
 
 
 @app.command()

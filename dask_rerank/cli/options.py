@@ -48,6 +48,7 @@ Joint = Annotated[
         "Put the queries into the graph. Only k-reciprocal does by default.", "--joint/--no-joint"
     ),
 ]
+Method = Annotated[MethodName, option("How to rank.")]
 DryRun = Annotated[bool, option("Print the plan and write nothing.", "--dry-run")]
 AsJson = Annotated[bool, option("Print one JSON object instead of text.", "--json")]
 
@@ -78,14 +79,24 @@ def neighbor_group(
     return locals() | {"metric": metric or "l2"}
 
 
-def method_group(
-    method: Annotated[MethodName, option("How to rank.")] = "auto",
+def symbol_group(
     graph_k: Annotated[int | None, option("k: neighbours to link (10).", panel=_PAPERS)] = None,
     window: Annotated[int | None, option("w: the trusted window (20).", panel=_PAPERS)] = None,
     mu: Annotated[float | None, option("The pull to the query (0.1).", panel=_PAPERS)] = None,
     alpha: Annotated[float | None, option("1 / (1 + mu).", panel=_PAPERS)] = None,
     sigma: Annotated[
         float | None, option("The weights' width (mean k-th distance).", panel=_PAPERS)
+    ] = None,
+    k1: Annotated[
+        int | None, option("k-reciprocal: the neighbourhood (20).", panel=_PAPERS)
+    ] = None,
+    k2: Annotated[int | None, option("k-reciprocal: the smoothing (6).", panel=_PAPERS)] = None,
+    distance_weight: Annotated[
+        float | None,
+        option("k-reciprocal: lambda (0.3).", "--distance-weight", "--lambda", panel=_PAPERS),
+    ] = None,
+    expansion: Annotated[
+        int | None, option("alpha-qe: neighbours to add (10).", panel=_PAPERS)
     ] = None,
 ) -> Options:
     return locals()
@@ -166,7 +177,8 @@ def _read_config(context: typer.Context, path: Path | None) -> None:
         for name, value in values.items()
     }
     for parameter in context.command.params:
-        if parameter.multiple and isinstance(value := values.get(str(parameter.name)), str):
+        repeats = parameter.multiple or parameter.nargs == -1
+        if repeats and isinstance(value := values.get(str(parameter.name)), str):
             context.default_map[str(parameter.name)] = [value]
 
 

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from dask_rerank.settings import METHOD_DEFAULTS, flag
+
 Record = dict[str, Any]
 
 
@@ -51,6 +53,36 @@ def results(record: Record) -> None:
 
 def measures(values: Record) -> None:
     table(("measure", "percent"), [(name, f"{100 * value:.2f}") for name, value in values.items()])
+
+
+def compared(record: Record) -> None:
+    methods = record["methods"]
+    rows = [
+        (
+            name,
+            *(f"{100 * value:.2f}" for value in row["measures"].values()),
+            f"{row['seconds']:.1f}",
+        )
+        for name, row in methods.items()
+    ]
+    print(f"{record['items']:,} items in {record['seconds']:.1f} s ({_how(record)})")
+    table(("method", *methods["plain"]["measures"], "seconds"), rows)
+
+
+def tuned(record: Record) -> None:
+    method = record["settings"]["method"]
+    options = (name for name in METHOD_DEFAULTS[method] if name in record["settings"])
+    choice = " ".join(
+        [f"--method {method}", *(f"{flag(n)} {record['settings'][n]}" for n in options)]
+    )
+    print(
+        f"Chose {choice} from {len(record['tried'])} settings, by {record['choosing_queries']:,} queries."
+    )
+    print(
+        f"On {record['held_out_queries']:,} other queries (the gain is within ±{100 * record['gain_margin']:.2f}):"
+    )
+    rows = [(name, f"{100 * value:.2f}") for name, value in record["held_out"].items()]
+    table(("method", record["measure"]), rows)
 
 
 def published(record: Record) -> None:

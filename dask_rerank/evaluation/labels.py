@@ -20,20 +20,33 @@ class Labels:
     source: Source
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # the file may change between jobs
 
-    def check(self, count: int, of: str, *, at_least: bool = False) -> None:
+    def check_shape(self, count: int, of: str, *, at_least: bool = False) -> None:
         source = self.source
         if not source.shape or source.shape[1:] not in ((), (1,)):
             raise InputError(f"{source.name} has shape {source.shape}; it needs one label a row")
         if len(source) < count or (len(source) > count and not at_least):
             raise InputError(f"{source.name} has {len(source)} labels, but there are {count} {of}")
-        if source.dtype.kind in "fO":
-            for piece in source.pieces():
-                labels = source.read(piece).ravel()
-                missing = np.flatnonzero((labels != labels) | np.equal(labels, np.array(None)))
-                if len(missing):
-                    raise InputError(
-                        f"row {piece.start + missing[0]} of {source.name} has no label"
-                    )
+
+    def check(self, count: int, of: str, *, at_least: bool = False) -> None:
+        """Check the shape, and that no label is missing."""
+        self.check_shape(count, of, at_least=at_least)
+        source = self.source
+        for piece in source.pieces() if source.dtype.kind in "fO" else ():
+            missing = np.flatnonzero(_are_missing(source.read(piece).ravel()))
+            if len(missing):
+                raise InputError(f"row {piece.start + missing[0]} of {source.name} has no label")
+
+    @staticmethod
+    def are_given(labels: Array) -> Array:
+        """Where only some items are labelled, the others have -1, NaN or empty text."""
+        if labels.dtype.kind == "U":
+            return np.asarray((labels != "") & (labels != "-1"))
+        return np.asarray((labels == labels) & (labels != -1))
+
+    def count_with_company(self) -> int:
+        """How many items have a given label that another item shares."""
+        classes, sizes = self._count(None)
+        return int(sizes[self.are_given(classes) & (sizes > 1)].sum())
 
     @property
     def is_text(self) -> bool:
@@ -69,6 +82,14 @@ class Labels:
     def _piece(self, number: int) -> Array:
         def read() -> Array:
             labels = self.source.read(self.source.pieces()[number]).ravel()
-            return labels if labels.dtype.kind in "biufU" else np.array(labels.tolist()).astype(str)
+            if labels.dtype.kind in "biufU":
+                return labels
+            if labels.dtype.kind == "O":
+                labels = np.where(_are_missing(labels), "", labels)
+            return np.array(labels.tolist()).astype(str)
 
         return CACHE.get((self.token, number), read)
+
+
+def _are_missing(labels: Array) -> Array:
+    return np.asarray((labels != labels) | np.equal(labels, np.array(None)))

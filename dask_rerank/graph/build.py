@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dask_rerank.arrays import Array, ceil_div, offsets_of, spans
+from dask_rerank.arrays import Array, offsets_of, spans
 from dask_rerank.graph.stored import Graph
 from dask_rerank.kernels.edges import MENTION, Pairs, log_row_sums, mentions, pair_up
 from dask_rerank.knn import geometry
@@ -20,7 +20,6 @@ from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.lists import ListTables
 
 _LOWEST_LOG = -1e12  # beside this, float64 can still add the logarithm of a count
-_EDGE_CHUNK_PER_ROW = 16
 
 
 @dataclass(frozen=True)
@@ -57,16 +56,9 @@ def build_graph(job: Job, catalog: Catalog, lists: ListTables, rule: EdgeRule) -
     outcomes = job.map("build graph/weigh", weigh, zip(ranges, buckets, strict=True))
     job.scratch("build graph").delete_all()
 
-    edges = np.concatenate([outcome["edges"] for outcome in outcomes])
-    chunk = _EDGE_CHUNK_PER_ROW * block_rows
-    starts = offsets_of(-(-edges // chunk) * chunk)
-    catalog.facts |= {"edges": int(edges.sum()), "degree_floor": rule.degree_floor}
-    catalog.create("columns", (starts[-1],), "int32", chunk)
-    catalog.create("weights", (starts[-1],), "float32", chunk)
-    table = catalog.create("block_starts", (len(edges), 2), "int64", len(edges))
-    table.write(0, np.stack([starts[:-1], edges], axis=1))
-    tasks = [(s, starts[s.start // block_rows : ceil_div(s.stop, block_rows)]) for s in ranges]
-    job.map("build graph/normalize", partial(_normalize, catalog, weighed), tasks)
+    catalog.facts["degree_floor"] = rule.degree_floor
+    Graph(catalog).allocate(np.concatenate([outcome["edges"] for outcome in outcomes]))
+    job.map("build graph/normalize", partial(_normalize, catalog, weighed), ranges)
     weighed.delete_all()
     return Graph(catalog)
 
@@ -103,14 +95,12 @@ def _weigh(
     return {"edges": np.diff(block_ends)}
 
 
-def _normalize(catalog: Catalog, folder: Folder, task: tuple[slice, Array]) -> None:
-    span, block_starts = task
+def _normalize(catalog: Catalog, folder: Folder, span: slice) -> None:
     stored, lengths = read_bundle(folder, str(span.start)), catalog["lengths"].read(span)
     columns, degrees = stored["columns"], catalog["log_degrees"]
     both_ends = np.repeat(degrees.read(span), lengths) + degrees.take(columns)
     weights = np.exp((stored["logs"] - both_ends / 2).astype(np.float32))
     firsts = offsets_of(lengths)[: -1 : degrees.chunk_rows]
-    for start, (first, last) in zip(block_starts, pairwise([*firsts, len(columns)]), strict=True):
-        if last > first:
-            catalog["columns"].write(int(start), columns[first:last])
-            catalog["weights"].write(int(start), weights[first:last])
+    blocks = enumerate(pairwise([*firsts, len(columns)]), span.start // degrees.chunk_rows)
+    for number, (first, last) in blocks:
+        Graph(catalog).write_block(number, columns[first:last], weights[first:last])

@@ -16,6 +16,7 @@ from dask_rerank.storage.cache import CACHE
 from dask_rerank.storage.catalog import Catalog
 
 EDGE_BYTES = 8
+_EDGE_CHUNK_PER_ROW = 16
 
 
 class Block(NamedTuple):
@@ -60,6 +61,37 @@ class Graph:
 
     def span(self, block: int) -> slice:
         return self.catalog["lengths"].chunk_span(block)
+
+    def allocate(self, block_edges: Array) -> None:
+        """Add the tables for this many edges in each block."""
+        chunk = _EDGE_CHUNK_PER_ROW * self.block_rows
+        starts = offsets_of(-(-block_edges // chunk) * chunk)
+        self.catalog.facts["edges"] = int(block_edges.sum())
+        self.catalog.create("columns", (starts[-1],), "int32", chunk)
+        self.catalog.create("weights", (starts[-1],), "float32", chunk)
+        table = self.catalog.create(
+            "block_starts", (self.block_count, 2), "int64", self.block_count
+        )
+        table.write(0, np.stack([starts[:-1], block_edges], axis=1))
+
+    def write_block(self, number: int, columns: Array, weights: Array) -> None:
+        start = int(self.catalog["block_starts"].chunk(0)[number, 0])
+        self.catalog["columns"].write(start, np.ascontiguousarray(columns))
+        self.catalog["weights"].write(start, np.ascontiguousarray(weights))
+
+    def rows(self, positions: Array) -> tuple[Array, Array, Array]:
+        """The starts, columns and weights of these ascending rows. Row -1 is empty."""
+        counts = self.catalog["lengths"].take(positions)
+        parts = [(np.empty(0, np.int32), np.empty(0, np.float32))]
+        blocks = positions // self.block_rows
+        for number in np.unique(blocks[blocks >= 0]).tolist():
+            lengths, columns, weights = self.block(number)
+            rows = positions[blocks == number] % self.block_rows
+            shifts = offsets_of(lengths)[rows] - offsets_of(lengths[rows])[:-1]
+            edges = np.repeat(shifts, lengths[rows]) + np.arange(lengths[rows].sum())
+            parts.append((columns[edges], weights[edges]))
+        columns, weights = (np.concatenate(field) for field in zip(*parts, strict=True))
+        return offsets_of(counts), columns, weights
 
     def read_block(self, number: int) -> Block:
         start, count = self.catalog["block_starts"].chunk(0)[number].tolist()

@@ -6,9 +6,11 @@ import numpy as np
 
 from dask_rerank.arrays import Array, Lists
 from dask_rerank.kernels.compiler import inlined, kernel
-from dask_rerank.kernels.simd import lanes_above, load, lowest_bit, store
+from dask_rerank.kernels.simd import WORDS, lanes_above, load, lowest_bit, shift_in, store
 
 _UNFILLED = np.int64(0x7F800000_7FFFFFFF)  # infinity, behind every real tie-breaker
+# Short heaps are kept sorted, which is a heap too: vector moves beat mispredicted branches.
+_SORTED_LIMIT = 256
 
 
 class Best(NamedTuple):
@@ -69,6 +71,15 @@ def offer(best: Best, query: int, value: float, tie: int, position: int) -> None
     key = np.int64(_in_integer_order(np.float32(value).view(np.int32))) << 32 | tie
     if key >= keys[0]:
         return
+    if len(keys) <= _SORTED_LIMIT:
+        _insert_descending(keys, positions, key, position)
+    else:
+        _sift_down(keys, positions, key, position)
+    best.bounds[query] = np.int32(_in_integer_order(np.int32(keys[0] >> 32))).view(np.float32)
+
+
+@inlined
+def _sift_down(keys: Array, positions: Array, key: np.int64, position: int) -> None:
     last = np.uint64(len(keys) - 1)
     one = np.uint64(1)  # unsigned indices spare the check for negative ones
     hole, child = np.uint64(0), one
@@ -79,7 +90,23 @@ def offer(best: Best, query: int, value: float, tie: int, position: int) -> None
         keys[hole], positions[hole] = keys[child], positions[child]
         hole, child = child, child + child + one
     keys[hole], positions[hole] = key, position
-    best.bounds[query] = np.int32(_in_integer_order(np.int32(keys[0] >> 32))).view(np.float32)
+
+
+@inlined
+def _insert_descending(keys: Array, positions: Array, key: np.int64, position: int) -> None:
+    """Drop the first key and keep the order, eight keys at a time and with no branch on them."""
+    first = 0
+    while first + WORDS < len(keys):
+        shift_in(keys, positions, first, key, position)
+        first += WORDS
+    for place in range(np.uint64(first), np.uint64(len(keys) - 1)):
+        following = place + np.uint64(1)
+        moves, stays = keys[following] > key, keys[place] < key
+        kept = positions[place] if stays else np.int32(position)
+        positions[place] = positions[following] if moves else kept
+        keys[place] = min(keys[place], max(keys[following], key))
+    if keys[-1] > key:
+        keys[-1], positions[-1] = key, position
 
 
 @inlined

@@ -94,3 +94,24 @@ def scan(term: int, panels: Panels, queries: Array, own: Array, visits: Visits, 
                             item = base + lane
                             if first + item != own[query]:
                                 offer(best, query, sums[slot, lane], ties[item], first + item)
+
+
+def measure_all(term: int, panels: Panels, queries: Array) -> Array:
+    """The sums between every query and every item."""
+    sums = np.empty((len(queries), len(panels.values) * PANEL_ITEMS), np.float32)
+    _measure_all(term, panels.values, queries, np.zeros(len(queries), np.float32), sums)
+    return sums[:, : len(panels.ties)]
+
+
+@kernel
+def _measure_all(term: int, panels: Array, queries: Array, bounds: Array, found: Array) -> None:
+    chosen, hits = np.empty(TILE_QUERIES, np.int64), np.empty(TILE_QUERIES, np.int64)
+    sums = np.empty((TILE_QUERIES, PANEL_ITEMS), np.float32)
+    for first in range(0, len(queries), TILE_QUERIES):
+        for slot in range(TILE_QUERIES):
+            chosen[slot] = min(first + slot, len(queries) - 1)
+        for panel in range(len(panels)):
+            measure_tile(term, panels, panel, queries, chosen, bounds, sums, hits)
+            for slot in range(TILE_QUERIES):
+                for lane in range(PANEL_ITEMS):
+                    found[chosen[slot], panel * PANEL_ITEMS + lane] = sums[slot, lane]

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+WORDS = 8  # 64-bit keys in a vector
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -133,6 +134,30 @@ def lowest_bit(_typing: Any, bits: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(1))
 
     return types.int64(types.int64), emit
+
+
+@typed_intrinsic
+def shift_in(_typing: Any, keys: Any, payloads: Any, first: Any, key: Any, payload: Any) -> Any:
+    """`WORDS` places of a descending array's insertion: keys above ``key`` move one forward."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        columns = []
+        for array, value in ((0, args[3]), (1, args[4])):
+            data = data_of(context, builder, signature.args[array], args[array])
+            kind = ir.VectorType(value.type, WORDS).as_pointer()
+            here, following = (
+                builder.bitcast(builder.gep(data, [builder.add(args[2], args[2].type(step))]), kind)
+                for step in (0, 1)
+            )
+            old, moved = builder.load(here, align=4), builder.load(following, align=4)
+            columns.append((here, old, moved, broadcast(builder, value, WORDS)))
+        _, old_keys, next_keys, new_key = columns[0]
+        moves = builder.icmp_signed(">", next_keys, new_key)
+        stays = builder.icmp_signed("<", old_keys, new_key)
+        for here, old, moved, new in columns:
+            builder.store(builder.select(moves, moved, builder.select(stays, old, new)), here, 4)
+
+    return types.none(keys, payloads, types.int64, types.int64, types.int32), emit
 
 
 def _define_operator(python_operator: Any, instruction: str) -> None:

@@ -26,7 +26,9 @@ def create_lists(catalog: Catalog, count: int, length: int, spares: int = 0) -> 
 
 def create_neighbors(items: Catalog, length: int) -> ListTables:
     # With a few spares, removing an item seldom forces a new search for those that listed it.
-    return create_lists(items.child("neighbors"), len(items["rows"]), length, min(length // 8 + 2, 8))
+    return create_lists(
+        items.child("neighbors"), len(items["rows"]), length, min(length // 8 + 2, 8)
+    )
 
 
 def plan_effort(job: Job, space: Space, settings: Settings) -> Sample | None:

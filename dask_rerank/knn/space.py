@@ -33,7 +33,7 @@ class Scanner:
     def scan_all(self, queries: Array, own: Array, best: Best, chunks: Iterable[int]) -> None:
         visits, term = Visits.everything(len(queries)), METRICS[self.metric].term
         for number in chunks:
-            scan(term, self._panels(number), queries, own, visits, best)
+            scan(term, self.panels(number), queries, own, visits, best)
 
     def scan_ranges(self, queries: Array, own: Array, best: Best, visits: Visits) -> None:
         """``visits`` must be in ascending order."""
@@ -47,9 +47,9 @@ class Scanner:
             first = np.searchsorted(ranges[:, 1], span.start, side="right")
             last = np.searchsorted(ranges[:, 0], span.stop)
             part = Visits(ranges[first:last], starts[first : last + 1], visitors)
-            scan(METRICS[self.metric].term, self._panels(number), queries, own, part, best)
+            scan(METRICS[self.metric].term, self.panels(number), queries, own, part, best)
 
-    def _panels(self, number: int) -> Panels:
+    def panels(self, number: int) -> Panels:
         def pack() -> Panels:
             span = self.table.chunk_span(number)
             ties = self.ties.take(indices_of(span)) if self.ties else None

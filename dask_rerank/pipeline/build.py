@@ -9,14 +9,14 @@ from dask_rerank.errors import ConflictError, DamagedError, InputError, StorageE
 from dask_rerank.formats.sources import Source
 from dask_rerank.knn.layout import store_items
 from dask_rerank.knn.lists import store_neighbors
+from dask_rerank.knn.metrics import Encoding
 from dask_rerank.knn.survey import Surveyed, check_database, survey_database
 from dask_rerank.pipeline.chunks import find_damage, link, require_whole
 from dask_rerank.pipeline.inputs import Sources, open_sources
-from dask_rerank.knn.metrics import Encoding
-from dask_rerank.ranking.methods.base import items_name
 from dask_rerank.pipeline.plan import Plan
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import METHODS, Method, method_of
+from dask_rerank.ranking.methods.base import items_name
 from dask_rerank.runtime.runner import Job
 from dask_rerank.settings import Settings
 from dask_rerank.storage.catalog import Catalog
@@ -153,8 +153,7 @@ def publish(
     def run(job: Job) -> None:
         versions.require_unchanged(base)
         staged = make(job)
-        if session.resumed:
-            require_whole(session.runner, staged)
+        require_whole(session.runner, staged, under=job.work)
         versions.publish(
             base, link(session.runner, staged, versions.new_version(base)), key, retention
         )

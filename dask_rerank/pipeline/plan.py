@@ -89,7 +89,7 @@ class Plan:
         )
 
     def graph(self, count: int, method: Method) -> "Plan":
-        if not method.edges_per_item:
+        if not method.stored_per_item:
             return self
         length = min(method.list_length, count)
         rows = min(graph_build.task_rows(count, length), count)

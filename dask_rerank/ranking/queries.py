@@ -32,6 +32,10 @@ class Queries(ABC):
         return self._search(depth, chosen)
 
     @abstractmethod
+    def encoded(self, chosen: slice) -> Array:
+        """The chosen queries' features, or their rows of the matrix."""
+
+    @abstractmethod
     def _search(self, depth: int, chosen: Array | slice) -> Lists: ...
 
 
@@ -40,6 +44,9 @@ class ItemQueries(Queries):
     @cached_property
     def neighbors(self) -> Lists:
         return self.space.neighbors.take(self.own)
+
+    def encoded(self, chosen: slice) -> Array:
+        return self.space.items["features"].take(self.own[chosen])
 
     def _search(self, depth: int, chosen: Array | slice) -> Lists:
         return self.space.nearest_to_items(self.own[chosen], depth)
@@ -52,6 +59,9 @@ class NewQueries(Queries):
         super().__init__(space, np.full(len(columns), -1, np.int32))
         self._columns = columns
         self.vectors = np.ascontiguousarray(columns[:, : space.encoding.stored_width])
+
+    def encoded(self, chosen: slice) -> Array:
+        return self.vectors[chosen]
 
     def in_next(self, space: Space) -> "NewQueries":
         """The same queries as the next descriptor sees them."""

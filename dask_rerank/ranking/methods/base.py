@@ -61,5 +61,8 @@ class Method:
         """Add to the index what `score` needs besides the items and their neighbours."""
 
     def score(self, queries: Queries, top: int, solver: Solver) -> Lists:
-        """Up to ``top`` items for each query, with positive scores. Plain order fills the rest."""
+        """Up to ``top`` items for each query, with their scores.
+
+        Plain order fills the rest with negated distances, so a short list needs positive scores.
+        """
         return Lists.empty(len(queries), top)

@@ -73,12 +73,12 @@ class Fusion:
         positions = np.hstack([lists.positions for lists in related])
         trusts = zip(self.catalog.facts["trust"], related, strict=True)
         roots = np.hstack([trust * np.sqrt(lists.values) for trust, lists in trusts])
-        # Add each item's entries into the first of them.
-        first, sums = places_in(positions, positions), np.zeros(roots.shape, np.float32)
-        np.add.at(sums, (np.arange(len(sums))[:, None], first), roots * (first >= 0))
-        order = np.argsort(-sums, axis=1, kind="stable")[:, : related[0].positions.shape[1]]
-        scores = np.square(np.take_along_axis(sums, order, axis=1))
-        return Lists(np.where(scores > 0, np.take_along_axis(positions, order, axis=1), -1), scores)
+        merged = Lists.empty(*related[0].positions.shape)
+        positions, sums = Lists(positions, roots.astype(np.float32)).summed().first(RELATED)
+        merged.first(sums.shape[1]).assign(
+            slice(None), Lists(positions, np.square(sums)).first(merged.values.shape[1])
+        )
+        return merged
 
     def _measure_trust(self, seed: int) -> dict[str, Array]:
         """Noise agrees with no other descriptor on who is near whom."""

@@ -22,7 +22,7 @@ from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.lists import ListTables
 
 ALPHA = 0.97
-FIRST_SHARE = 0.3
+FIRST_SHARE, CLOSENESS_SHARE = 0.3, 1.0
 DEGREE_FLOOR = 1.0  # keeps an outlier, whose degree is next to nothing, from the top
 
 
@@ -88,7 +88,9 @@ class Auto(Method):
         if not self._fusion:
             near, closeness = self._rounds[0].closeness(queries)
             places = places_in(related.positions, near)
-            bonus[np.nonzero(places >= 0)[0], places[places >= 0]] += closeness[places >= 0]
+            bonus[np.nonzero(places >= 0)[0], places[places >= 0]] += (
+                CLOSENESS_SHARE * closeness[places >= 0]
+            )
         return bonus
 
     def _relate(self, queries: NewQueries, solver: Solver) -> Lists:

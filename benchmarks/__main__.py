@@ -1,0 +1,40 @@
+"""Run benchmarks by name, and print their tables as Markdown."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import accuracy, fashion, robustness, scale, updates
+
+BENCHMARKS = {
+    "fashion": fashion.main,
+    "accuracy": accuracy.main,
+    "new-queries": accuracy.new_queries,
+    "fusion": accuracy.fusion,
+    "k-reciprocal": accuracy.k_reciprocal,
+    "constants": accuracy.constants,
+    "robustness": robustness.main,
+    "mixture": scale.mixture,
+    "gaussian": scale.gaussian,
+    "s3": scale.from_s3,
+    "split-solver": scale.split_solver,
+    "updates": updates.main,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("name", nargs="?", choices=BENCHMARKS, default="fashion")
+    parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--data", type=Path, help="holds suite/*.npz, papers/*.npz and peers.csv")
+    parser.add_argument("--items", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--method", default="auto", help="for the updates benchmark")
+    parser.add_argument("--s3", help="an s3:// prefix to write features to")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        options.scratch = Path(scratch)
+        BENCHMARKS[options.name](options)
+
+
+if __name__ == "__main__":
+    main()

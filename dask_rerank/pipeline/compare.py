@@ -1,0 +1,81 @@
+"""Several methods on one neighbour search."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dask_rerank.errors import SettingsError
+from dask_rerank.pipeline.build import Recipe, build_method, describe, unbuilt
+from dask_rerank.pipeline.jobs import Search, plan_run, prepare_run
+from dask_rerank.pipeline.plan import Plan
+from dask_rerank.pipeline.session import Record, Session
+from dask_rerank.ranking.methods import Method, method_of
+from dask_rerank.runtime.runner import Job
+from dask_rerank.settings import METHOD_DEFAULTS, METHOD_OPTIONS, Settings, flag
+from dask_rerank.storage.catalog import Catalog
+
+
+def settings_for(methods: Sequence[str], given: Settings) -> list[Settings]:
+    """Plain distance and each method, with those of the given settings that it reads."""
+    metric = replace(given, **dict.fromkeys(METHOD_OPTIONS)).resolved().metric
+    usable = [name for name in METHOD_DEFAULTS if name != "alpha-qe" or metric == "cosine"]
+    if "alpha-qe" in methods and metric != "cosine":
+        raise SettingsError("alpha-qe can share a neighbour search only under --metric cosine")
+    names = list(dict.fromkeys(["plain", *(methods or usable)]))
+    unused = [METHOD_OPTIONS - _options_of(name) for name in names]
+    for option in sorted(frozenset.intersection(*unused)):
+        if getattr(given, option) is not None:
+            raise SettingsError(f"{flag(option)} has no effect on {', '.join(names)}")
+    pairs = zip(names, unused, strict=True)
+    return [
+        replace(given, **dict.fromkeys(rest) | {"method": name}).resolved() for name, rest in pairs
+    ]
+
+
+def shared_recipe(data: object, variants: Sequence[Settings]) -> Recipe:
+    """Neighbour lists that are long enough for every variant."""
+    lengths = [unbuilt(settings).list_length for settings in variants if settings.method != "plain"]
+    return Recipe.of(data, variants[0], max(lengths, default=None))
+
+
+def plan_for_all(
+    session: Session, recipe: Recipe, variants: Sequence[Settings], search: Search, joint: bool
+) -> Plan:
+    plans = [plan_run(session, replace(recipe, settings=s), search, joint) for s in variants]
+    return Plan(stages=[stage for plan in plans for stage in plan.stages]).reserve(session.runner)
+
+
+def build_variant(job: Job, shared: Catalog, settings: Settings) -> Method:
+    """A method on the shared neighbours, of which it sees as many as it would have stored."""
+    items = shared.children["items"]
+    lists = items.children["neighbors"]
+    length = min(lists.facts["length"], unbuilt(settings).list_length)
+    trimmed = items.children | {"neighbors": replace(lists, facts={"length": length})}
+    children = {"items": replace(items, children=trimmed)}
+    index = Catalog(job.work / "index", {"settings": settings.as_json()}, children=children)
+    return method_of(build_method(job, index))
+
+
+def compare(
+    session: Session, data: object, variants: Sequence[Settings], search: Search, joint: bool
+) -> Record:
+    recipe = shared_recipe(data, variants)
+    plan = plan_for_all(session, recipe, variants, search, joint)
+    build, ready = prepare_run(session, recipe, search, joint, plan)
+    assert search.judging
+    assert ready.truth
+    job = Job(session.runner, session.temporary(plan.disk_bytes))
+    shared, rows = build.find_neighbors(job), {}
+    for settings in variants:
+        started, own = time.perf_counter(), job.within(settings.method)
+        staged = ready.rank(own, build_variant(own, shared, settings))
+        seconds = round(time.perf_counter() - started, 3)
+        values = search.judging.score(session, staged, ready.truth).values
+        rows[settings.method] = {"measures": values, "seconds": seconds}
+        own.work.delete_all()
+    return session.record(**describe(shared), joint=joint, methods=rows)
+
+
+def _options_of(method: str) -> set[str]:
+    names = set(METHOD_DEFAULTS.get(method, ()))
+    return names | {"mu"} if "alpha" in names else names

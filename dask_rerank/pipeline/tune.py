@@ -1,0 +1,195 @@
+"""Choosing a method and its settings with labels for some of the items."""
+
+import json
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dask_rerank.arrays import Array, Lists, indices_of
+from dask_rerank.errors import InputError
+from dask_rerank.evaluation.labels import Labels
+from dask_rerank.evaluation.measures import Measure
+from dask_rerank.formats.sources import Source
+from dask_rerank.graph.stored import Graph
+from dask_rerank.kernels.push import Seeds
+from dask_rerank.knn import geometry
+from dask_rerank.pipeline.compare import build_variant, plan_for_all, shared_recipe
+from dask_rerank.pipeline.jobs import Search
+from dask_rerank.pipeline.search import Request, local_ranker
+from dask_rerank.pipeline.session import Record, Session
+from dask_rerank.ranking.methods import METHODS
+from dask_rerank.ranking.queries import ItemQueries
+from dask_rerank.ranking.ranker import Ranker
+from dask_rerank.ranking.solver import Solver
+from dask_rerank.runtime.runner import Job
+from dask_rerank.settings import METHOD_DEFAULTS, Settings
+
+_QUERIES = 2000
+_FEWEST_QUERIES = 20
+_HEADER = "# Written by dask-rerank tune."
+
+_GRID: list[dict[str, Any]] = [
+    {"method": "plain"},
+    {"method": "auto"},
+    *(
+        options | {"graph_k": k, "alpha": alpha}
+        for k in (5, 10, 20, 40)
+        for alpha in (0.8, 0.9, 0.95)
+        for options in ({"method": "mr"}, *({"method": "trusted", "window": w} for w in (5, 20)))
+    ),
+    *(
+        {"method": "k-reciprocal", "k1": a, "k2": b}
+        for a, b in ((5, 2), (10, 3), (20, 6), (40, 12))
+    ),
+    *({"method": "alpha-qe", "expansion": n} for n in (2, 5, 10)),
+]
+
+
+@dataclass
+class _Remembering:
+    """`trusted` starts with the very solve that `mr` makes, whatever its window."""
+
+    solver: Solver
+    top: int
+    solutions: dict[Hashable, Lists] = field(default_factory=dict)
+
+    def solve(
+        self,
+        graph: Graph,
+        alpha: float,
+        seeds: Seeds,
+        own: Array,
+        keep: int,
+        budget: float | None = None,
+    ) -> Lists:
+        key = graph.catalog.folder, alpha, *(part.tobytes() for part in seeds)
+        if key not in self.solutions or keep > self.top:
+            self.solutions[key] = self.solver.solve(
+                graph, alpha, seeds, own, max(keep, self.top), budget
+            )
+        return Lists(*(part.copy() for part in self.solutions[key].first(keep)))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    labels: Labels
+    measure: Measure
+    share: float  # of the labelled items that serve as queries
+    seed: int
+
+    def values(self, rankers: Sequence[Ranker], span: slice) -> Array:
+        """The measure for each ranker and each of the span's sampled queries."""
+        space = rankers[0].method.space
+        wanted = self.labels.take(space.ids(indices_of(span)))
+        relevant = self.labels.class_sizes(wanted, None) - 1
+        drawn = np.random.default_rng([self.seed, span.start]).random(len(wanted)) < self.share
+        chosen = drawn & Labels.are_given(wanted) & (relevant > 0)
+        values = np.empty((len(rankers), chosen.sum()))
+        solver = _Remembering(rankers[0].solver, rankers[0].top)
+        for row, ranker in enumerate(rankers if chosen.any() else ()):
+            queries = ItemQueries(space, indices_of(span)[chosen])
+            found = self.labels.take(
+                space.ids(replace(ranker, solver=solver).rank(queries).positions)
+            )
+            # Results with no label are skipped: they are not known to be wrong.
+            order = np.argsort(~Labels.are_given(found), axis=1, kind="stable")
+            hits = np.take_along_axis(found, order, axis=1) == wanted[chosen, None]
+            values[row] = self.measure.of(hits, relevant[chosen])
+        return values
+
+
+def tune(
+    session: Session,
+    data: Any,
+    labels: Source,
+    given: Settings,
+    request: Request,
+    measure: str | None,
+) -> Record:
+    is_cosine = given.resolved().metric == "cosine"
+    grid = [options for options in _GRID if options["method"] != "alpha-qe" or is_cosine]
+    variants = [replace(given, **options).resolved() for options in grid]
+    recipe, search = shared_recipe(data, variants), Search(request)
+    plan = plan_for_all(session, recipe, variants, search, joint=False)
+    count, partial_labels = len(recipe), Labels(session.adopt(labels))
+    top = request.depth(count, new_queries=False)
+    judged = Measure.parse(measure or f"map@{max(top, 1)}")
+    judged.check_depth(top, count - 1)
+    partial_labels.check_shape(count, "items")
+    usable = partial_labels.count_with_company()
+    if usable < _FEWEST_QUERIES:
+        raise InputError(
+            f"{labels.name} gives only {usable} items a label that another item shares; "
+            f"tuning needs {_FEWEST_QUERIES}"
+        )
+    trial = _Trial(partial_labels, judged, _QUERIES / usable, given.seed)
+
+    job = Job(session.runner, session.temporary(plan.disk_bytes))
+    shared, rows = recipe.survey(session).find_neighbors(job), []
+    for number, (_, group) in enumerate(groupby(variants, _what_is_built)):
+        members, own = list(group), job.within(f"group-{number}")
+        index = build_variant(own, shared, members[-1]).index  # the last has the longest lists
+        for _, alike in groupby(members, lambda settings: settings.alpha):
+            methods = [METHODS[settings.method](index, settings) for settings in alike]
+            ranker = local_ranker(session.runner, methods[0], top)[0]
+            values = partial(trial.values, [replace(ranker, method=method) for method in methods])
+            rows.append(
+                np.hstack(session.runner.map("tune", values, geometry.task_spans(count, top)))
+            )
+        own.work.delete_all()
+    return session.record(measure=judged.name, **_verdict(variants, np.vstack(rows), given.seed))
+
+
+def check_config_path(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"the folder {path.parent} does not exist")
+    if path.exists() and (path.is_dir() or not path.read_bytes().startswith(_HEADER.encode())):
+        raise InputError(f"{path} exists and was not written by tune; choose another path")
+
+
+def write_config(path: Path, settings: dict[str, Any]) -> None:
+    lines = [f"{name.replace('_', '-')} = {json.dumps(value)}" for name, value in settings.items()]
+    path.write_text("\n".join([_HEADER, *lines, ""]))
+
+
+def _what_is_built(settings: Settings) -> tuple[Any, ...]:
+    return (
+        (settings.graph_k,)
+        if settings.graph_k
+        else (settings.method, settings.k1, settings.expansion)
+    )
+
+
+def _verdict(variants: list[Settings], values: Array, seed: int) -> Record:
+    """Choose on one half of the queries, and report on the other."""
+    order = np.random.default_rng(seed).permutation(values.shape[1])
+    choosing, held_out = np.array_split(values[:, order], 2, axis=1)
+    best = int(np.argmax(choosing.mean(axis=1)))
+    behind = choosing[best] - choosing
+    # Plain distance, and then the default, win unless they are clearly behind.
+    clearly = behind.mean(axis=1) > 2 * behind.std(axis=1) / np.sqrt(choosing.shape[1])
+    chosen = next((number for number in (0, 1) if not clearly[number]), best)
+    gains = held_out[chosen] - held_out[0]
+    return {
+        "settings": variants[chosen].as_json(),
+        "choosing_queries": choosing.shape[1],
+        "held_out_queries": held_out.shape[1],
+        "held_out": {
+            name: float(held_out[row].mean())
+            for name, row in (("plain", 0), ("auto", 1), ("chosen", chosen))
+        },
+        "gain_margin": float(2 * gains.std() / np.sqrt(len(gains))),
+        "tried": [
+            {
+                "method": s.method,
+                **{name: getattr(s, name) for name in METHOD_DEFAULTS[s.method]},
+                "value": float(row.mean()),
+            }
+            for s, row in zip(variants, choosing, strict=True)
+        ],
+    }
