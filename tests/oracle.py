@@ -110,3 +110,22 @@ class Manifold:
 
     def _normalize(self, rows):
         return rows / np.sqrt(rows.sum(axis=1, keepdims=True)) / np.sqrt(self.weights.sum(axis=1))
+
+
+def k_reciprocal(distances, k1=20, k2=6, weight=0.3):
+    """Zhong et al.'s final distance between every two items."""
+    relative = np.square(distances / distances.max(axis=1, keepdims=True))
+    order = np.argsort(relative, axis=1, kind="stable")
+
+    def reciprocal(item, k):
+        return {other for other in order[item, : k + 1] if item in order[other, : k + 1]}
+
+    vectors = np.zeros_like(relative)
+    for item in range(len(order)):
+        members = reciprocal(item, k1)
+        smaller = [reciprocal(other, round(k1 / 2)) for other in members]
+        chosen = list(members.union(*(s for s in smaller if len(s & members) > 2 / 3 * len(s))))
+        vectors[item, chosen] = np.exp(-relative[item, chosen])
+    vectors = (vectors / vectors.sum(axis=1, keepdims=True))[order[:, :k2]].mean(axis=1)
+    common = np.array([np.minimum(vector, vectors).sum(axis=1) for vector in vectors])
+    return (1 - weight) * (1 - common / (2 - common)) + weight * relative

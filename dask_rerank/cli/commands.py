@@ -226,7 +226,7 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Choose a method and its settings, with labels for some of the items."""
-    options = distance | {"measure": measure, "top": top}
+    options: Options = distance | {"measure": measure, "top": top}
     with show_progress() as progress:
         record = dask_rerank.tune(
             data, labels, out, resources=resources, progress=progress, **options

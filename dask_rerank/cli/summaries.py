@@ -75,12 +75,9 @@ def tuned(record: Record) -> None:
     choice = " ".join(
         [f"--method {method}", *(f"{flag(n)} {record['settings'][n]}" for n in options)]
     )
-    print(
-        f"Chose {choice} from {len(record['tried'])} settings, by {record['choosing_queries']:,} queries."
-    )
-    print(
-        f"On {record['held_out_queries']:,} other queries (the gain is within ±{100 * record['gain_margin']:.2f}):"
-    )
+    tried, margin = len(record["tried"]), 100 * record["gain_margin"]
+    print(f"Chose {choice} from {tried} settings, by {record['choosing_queries']:,} queries.")
+    print(f"On {record['held_out_queries']:,} others, where the gain's margin is {margin:.2f}:")
     rows = [(name, f"{100 * value:.2f}") for name, value in record["held_out"].items()]
     table(("method", record["measure"]), rows)
 
@@ -139,6 +136,8 @@ def _how(record: Record) -> str:
     parts = ["exact neighbours" if record["exact"] else f"neighbour recall {record['recall']:.3f}"]
     if "replaced" in record:
         parts += [f"{record[change]:,} {change}" for change in ("added", "replaced", "removed")]
+    if "trust" in record:
+        parts.append("inputs weighted " + " : ".join(f"{share:.2f}" for share in record["trust"]))
     if record.get("joint"):
         parts.append("joint mode: the queries affect each other")
     if "agreement" in record:

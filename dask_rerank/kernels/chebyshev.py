@@ -5,14 +5,17 @@ that reaches a given error is known beforehand.
 """
 
 from math import ceil, log, sqrt
+from typing import Any
 
 import numpy as np
 
 from dask_rerank.arrays import Array, aligned_zeros
 from dask_rerank.kernels.best import Best, offer_lanes
-from dask_rerank.kernels.compiler import kernel
+from dask_rerank.kernels.compiler import inlined, kernel
 from dask_rerank.kernels.push import SMALLEST_SCORE, Seeds, Subgraph
 from dask_rerank.kernels.simd import LANES, load, multiply_add, splat, store
+
+_RUN = 32
 
 
 def step_weights(alpha: float, error: float) -> list[float]:
@@ -33,6 +36,20 @@ def spread(positions: Array, values: Array, span: slice) -> Array:
     return dense
 
 
+@inlined
+def _product(graph: Subgraph, first: int, last: int, vectors: Array) -> Any:
+    _, columns, weights, _, _ = graph
+    even = odd = splat(0)  # two sums halve the wait for each addition
+    edge, end, one = np.uint64(first), np.uint64(last), np.uint64(1)
+    while edge + one < end:
+        even = multiply_add(splat(weights[edge]), load(vectors, columns[edge]), even)
+        odd = multiply_add(splat(weights[edge + one]), load(vectors, columns[edge + one]), odd)
+        edge += one + one
+    if edge < end:
+        even = multiply_add(splat(weights[edge]), load(vectors, columns[edge]), even)
+    return even + odd
+
+
 @kernel
 def step(
     graph: Subgraph, alpha: float, weight: float, y: Array, current: Array, previous: Array
@@ -41,18 +58,15 @@ def step(
 
     ``current`` holds the graph's rows first, and then the other columns that they name.
     """
-    starts, columns, weights, _, _ = graph
-    squares = splat(0)
+    starts, squares = graph.starts, splat(0)
     for row in range(len(starts) - 1):
-        even = odd = splat(0)  # two sums halve the wait for each addition
-        edge, end, one = np.uint64(starts[row]), np.uint64(starts[row + 1]), np.uint64(1)
-        while edge + one < end:
-            even = multiply_add(splat(weights[edge]), load(current, columns[edge]), even)
-            odd = multiply_add(splat(weights[edge + one]), load(current, columns[edge + one]), odd)
-            edge += one + one
-        if edge < end:
-            even = multiply_add(splat(weights[edge]), load(current, columns[edge]), even)
-        plain = multiply_add(splat(alpha), even + odd, load(y, row))
+        total = lost = splat(0)
+        for first in range(starts[row], starts[row + 1], _RUN):
+            # Kahan's correction between runs keeps the long rows of hubs accurate.
+            run = _product(graph, first, min(first + _RUN, starts[row + 1]), current) - lost
+            grown = total + run
+            total, lost = grown, (grown - total) - run
+        plain = multiply_add(splat(alpha), total, load(y, row))
         residual = plain - load(current, row)
         squares = multiply_add(residual, residual, squares)
         old = load(previous, row)

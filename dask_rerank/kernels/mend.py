@@ -14,19 +14,14 @@ def mend_lists(old: Lists, newcomers: Lists) -> tuple[Lists, Array]:
     """
     merged = Lists(np.full_like(old.positions, -1), np.full_like(old.values, np.inf))
     certain = np.zeros(len(old.positions), np.int32)
-    _merge(*(np.ascontiguousarray(field) for field in (*old, *newcomers)), merged, certain)
+    old, newcomers = (Lists(*map(np.ascontiguousarray, lists)) for lists in (old, newcomers))
+    _merge(old, newcomers, merged, certain)
     return merged, certain
 
 
 @kernel
-def _merge(
-    olds: Array,
-    old_distances: Array,
-    news: Array,
-    new_distances: Array,
-    merged: Lists,
-    certain: Array,
-) -> None:
+def _merge(previous: Lists, newcomers: Lists, merged: Lists, certain: Array) -> None:
+    (olds, old_distances), (news, new_distances) = previous, newcomers
     for item in range(len(olds)):
         old = new = count = 0
         while max(old, count) < olds.shape[1] and new < news.shape[1]:

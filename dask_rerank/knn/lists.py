@@ -32,7 +32,7 @@ def create_neighbors(items: Catalog, length: int) -> ListTables:
 
 
 def plan_effort(job: Job, space: Space, settings: Settings) -> Sample | None:
-    """Choose how many cells to probe. Returns the sample that chose it, if the search is not exact."""
+    """Choose how many cells to probe. Returns the sample that chose it; None means exact."""
     effort = space.items.facts["effort"] = {"probes": None, "recall": 1.0}
     cheap = settings.exact is None and exact_is_cheap(len(space), space.encoding.stored_width)
     if settings.exact or cheap or space.is_matrix or len(space) == 1:

@@ -156,9 +156,10 @@ class Space:
 
     def _search(self, queries: Array, own: Array, best: Best, probes: int | None) -> None:
         if self.is_matrix:
-            columns = np.tile(np.arange(len(self), dtype=np.int32), (len(queries), 1))
-            columns[own >= 0, own[own >= 0]] = -1
-            best.offer_lists(Lists(columns, queries), columns)
+            for part in spans(len(queries), max(1, 2**18 // len(self))):
+                columns = np.arange(len(self), dtype=np.int32)
+                columns = np.where(columns == own[part, None], np.int32(-1), columns)
+                best.select(part).offer_lists(Lists(columns, queries[part]), columns)
             return
         # Near items come first either way, so that few of the later ones enter the heaps.
         lifted, features = self.lift(queries), self.items["features"]

@@ -111,7 +111,8 @@ def build_method(job: Job, index: Catalog) -> Catalog:
 def describe(index: Catalog) -> Record:
     method = method_of(index)
     efforts = [space.items.facts["effort"] for space in method.spaces]
-    graph = index.children.get("graph")
+    graph, fusion = index.children.get("graph"), index.children.get("fusion")
+    extras: Record = index.facts.get("change", {}) | (fusion.facts if fusion else {})
     return {
         "items": len(method.space),
         "dimensions": sum(space.encoding.width for space in method.spaces),
@@ -119,7 +120,7 @@ def describe(index: Catalog) -> Record:
         "exact": all(effort["probes"] is None for effort in efforts),
         "recall": min(effort["recall"] for effort in efforts),
         "edges": graph.facts["edges"] if graph else 0,
-    } | index.facts.get("change", {})
+    } | extras
 
 
 def build_index(

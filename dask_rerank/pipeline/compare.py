@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from dask_rerank.errors import SettingsError
 from dask_rerank.pipeline.build import Recipe, build_method, describe, unbuilt
@@ -17,7 +18,7 @@ from dask_rerank.storage.catalog import Catalog
 
 def settings_for(methods: Sequence[str], given: Settings) -> list[Settings]:
     """Plain distance and each method, with those of the given settings that it reads."""
-    metric = replace(given, **dict.fromkeys(METHOD_OPTIONS)).resolved().metric
+    metric = _only(given, "plain", METHOD_OPTIONS).metric
     usable = [name for name in METHOD_DEFAULTS if name != "alpha-qe" or metric == "cosine"]
     if "alpha-qe" in methods and metric != "cosine":
         raise SettingsError("alpha-qe can share a neighbour search only under --metric cosine")
@@ -26,10 +27,12 @@ def settings_for(methods: Sequence[str], given: Settings) -> list[Settings]:
     for option in sorted(frozenset.intersection(*unused)):
         if getattr(given, option) is not None:
             raise SettingsError(f"{flag(option)} has no effect on {', '.join(names)}")
-    pairs = zip(names, unused, strict=True)
-    return [
-        replace(given, **dict.fromkeys(rest) | {"method": name}).resolved() for name, rest in pairs
-    ]
+    return [_only(given, name, rest) for name, rest in zip(names, unused, strict=True)]
+
+
+def _only(given: Settings, method: str, unused: frozenset[str]) -> Settings:
+    changes: dict[str, Any] = {"method": method, **dict.fromkeys(unused)}
+    return replace(given, **changes).resolved()
 
 
 def shared_recipe(data: object, variants: Sequence[Settings]) -> Recipe:

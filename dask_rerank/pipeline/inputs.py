@@ -86,7 +86,7 @@ class NewRows:
         return cls(reader, parts[0].pieces, [part.fingerprint for part in parts])
 
     def __len__(self) -> int:
-        return self.pieces[-1].rows.stop
+        return int(self.pieces[-1].rows.stop)
 
     @property
     def width(self) -> int:

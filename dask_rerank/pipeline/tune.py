@@ -37,10 +37,10 @@ _GRID: list[dict[str, Any]] = [
     {"method": "plain"},
     {"method": "auto"},
     *(
-        options | {"graph_k": k, "alpha": alpha}
+        {"method": "trusted" if window else "mr", "graph_k": k, "alpha": alpha, "window": window}
         for k in (5, 10, 20, 40)
         for alpha in (0.8, 0.9, 0.95)
-        for options in ({"method": "mr"}, *({"method": "trusted", "window": w} for w in (5, 20)))
+        for window in (None, 5, 20)
     ),
     *(
         {"method": "k-reciprocal", "k1": a, "k2": b}
@@ -171,8 +171,9 @@ def _verdict(variants: list[Settings], values: Array, seed: int) -> Record:
     choosing, held_out = np.array_split(values[:, order], 2, axis=1)
     best = int(np.argmax(choosing.mean(axis=1)))
     behind = choosing[best] - choosing
-    # Plain distance, and then the default, win unless they are clearly behind.
-    clearly = behind.mean(axis=1) > 2 * behind.std(axis=1) / np.sqrt(choosing.shape[1])
+    # Plain distance, and then the default, win unless they are clearly behind. The best of
+    # forty is often two standard errors ahead by luck.
+    clearly = behind.mean(axis=1) > 3 * behind.std(axis=1) / np.sqrt(choosing.shape[1])
     chosen = next((number for number in (0, 1) if not clearly[number]), best)
     gains = held_out[chosen] - held_out[0]
     return {

@@ -72,7 +72,7 @@ def update_index(
     ]
 
     given = [
-        None if ids is None else hashlib.sha256(ids).hexdigest()
+        None if ids is None else hashlib.sha256(ids.data).hexdigest()
         for ids in (change.ids, change.remove)
     ]
     key = digest(["update", [part.fingerprint for part in added], given])

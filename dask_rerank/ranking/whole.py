@@ -19,7 +19,7 @@ _ERROR_PER_SCORE = 1e-3
 
 def residual_limit(alpha: float) -> float:
     """The largest accepted norm of the residual, relative to the seeds. Float32 sets it."""
-    return 1e-6 / (1 - alpha)
+    return 4e-6 / (1 - alpha)
 
 
 def whole_bytes(graph: Graph) -> int:

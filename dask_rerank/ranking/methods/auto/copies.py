@@ -79,7 +79,7 @@ class Copies:
             numbers, member[member > 0] - 1
         ]
         positions[positions == own[:, None]] = -1
-        return Lists(positions, scores).compacted().first(length - 1)
+        return Lists(positions, scores * (positions >= 0)).compacted().first(length - 1)
 
     def _propose(self, proposed: Table, span: slice) -> dict[str, bool]:
         """The lowest row among an item and its copies, which end at its list's last wide gap."""
@@ -113,7 +113,7 @@ class Copies:
     def _store_lists(self, span: slice) -> None:
         own, lists = indices_of(span), self.space.neighbors.read(span)
         followers = np.sum(self.leaders(lists.positions) == own[:, None], axis=1, dtype=np.int32)
-        self.catalog["sizes"].write(span.start, 1 + followers)
+        self.catalog["sizes"].write(span.start, np.asarray(1 + followers))
         distinct, follows = self.distinct(lists, own), self.leaders(own) != own
         distinct.positions[follows], distinct.values[follows] = -1, np.inf
         self.distinct_lists.write(span.start, distinct)

@@ -92,12 +92,12 @@ class FirstRound:
         self.catalog["scales"].write(span.start, _scales(distances))
 
     def _measure_clustering(self, seed: int) -> dict[str, float]:
-        neighbors, count = self.copies.distinct_lists.positions, len(self.space)
+        neighbors = self.copies.distinct_lists.positions
         near = neighbors.take(sample_rows(self.space, seed), cached=False)[:, :SHARED_RANK]
         theirs = neighbors.take(near, cached=False)[..., :SHARED_RANK]
         ends = np.where(near[..., None] >= 0, theirs, -1).reshape(len(near), -1)
-        closed = np.sum(places_in(near, ends) >= 0)
-        return {"clustering": float(closed / max(np.sum(ends >= 0), 1)) if count > 2 else 1.0}
+        closed, paths = int(np.sum(places_in(near, ends) >= 0)), int(np.sum(ends >= 0))
+        return {"clustering": closed / paths if closed else 1 / SHARED_RANK**2}
 
     def _log_weights(self, distances: Array, scales: Array, others: Array, ranks: Array) -> Array:
         relative = (distances / scales) * (distances / self.catalog["scales"].take(others))

@@ -24,6 +24,9 @@ from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.lists import ListTables, lists_of
 from dask_rerank.storage.table import Table
 
+POWER = 0.25  # a low power favours the items that several descriptors name
+_SIGMAS = 5  # by which agreement must exceed chance
+
 
 @dataclass(frozen=True)
 class Fusion:
@@ -69,14 +72,14 @@ class Fusion:
         return np.where(positions >= 0, self.catalog[f"positions-{into}"].take(rows), -1)
 
     def merge(self, related: list[Lists]) -> Lists:
-        """The best items by the square of the trust-weighted sum of their scores' roots."""
-        positions = np.hstack([lists.positions for lists in related])
+        """The best items by a power mean of their scores, weighted by trust."""
         trusts = zip(self.catalog.facts["trust"], related, strict=True)
-        roots = np.hstack([trust * np.sqrt(lists.values) for trust, lists in trusts])
+        roots = np.hstack([trust * lists.values**POWER for trust, lists in trusts])
+        positions = np.where(roots > 0, np.hstack([lists.positions for lists in related]), -1)
         merged = Lists.empty(*related[0].positions.shape)
         positions, sums = Lists(positions, roots.astype(np.float32)).summed().first(RELATED)
         merged.first(sums.shape[1]).assign(
-            slice(None), Lists(positions, np.square(sums)).first(merged.values.shape[1])
+            slice(None), Lists(positions, sums ** (1 / POWER)).first(merged.values.shape[1])
         )
         return merged
 
@@ -86,10 +89,15 @@ class Fusion:
         for number, first in enumerate(self.rounds):
             lists = first.space.neighbors.take(self.translate(0, sample, into=number))
             near.append(self.translate(number, lists.positions[:, :SHARED_RANK]))
-        shared = [[np.mean(places_in(a, b) >= 0) for b in near if b is not a] for a in near]
-        clustering = np.array([first.clustering for first in self.rounds])
-        trust = (np.max(shared, axis=1) + 1e-9) * (clustering + 1e-9)
-        return {"trust": trust / trust.sum()}
+        shared = np.max(
+            [[np.mean(places_in(a, b) >= 0) for b in near if b is not a] for a in near], 1
+        )
+        chance = SHARED_RANK / len(self.rounds[0].space)
+        confirmed = np.maximum(shared - chance - _SIGMAS * np.sqrt(chance / near[0].size), 0)
+        clustering = np.array([first.clustering for first in self.rounds]) + 1e-9
+        if not confirmed.any():  # at most one is real, and nothing here can say which
+            confirmed[0] = 1
+        return {"trust": confirmed * clustering / (confirmed @ clustering)}
 
     def _translated(self, descriptor: int, span: slice) -> Iterator[Array]:
         positions, values = self.rounds[descriptor].related.read(span)

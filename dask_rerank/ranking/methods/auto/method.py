@@ -24,6 +24,7 @@ from dask_rerank.storage.lists import ListTables
 ALPHA = 0.97
 FIRST_SHARE, CLOSENESS_SHARE = 0.3, 1.0
 DEGREE_FLOOR = 1.0  # keeps an outlier, whose degree is next to nothing, from the top
+_OWN_COPIES = 1000.0  # more than any diffusion gives, so that an item's own copies come first
 
 
 class Auto(Method):
@@ -76,6 +77,7 @@ class Auto(Method):
             own = copies.leaders(queries.own) if copies else queries.own
             related = self._related.take(own)
             seeds = item_seeds(own, related.positions, self._bonus(queries, related))
+            seeds.bonus[:, 0] = _OWN_COPIES
         if not copies:
             return solver.solve(self.graph, ALPHA, seeds, queries.own, top, BUDGET)
         nobody = np.full_like(queries.own, -1)  # a query's leader stands for its copies too
