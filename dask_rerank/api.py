@@ -4,11 +4,13 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dask_rerank.arrays import Array
-from dask_rerank.formats.sources import open_source
+from dask_rerank.errors import InputError
 from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe
-from dask_rerank.pipeline.inputs import open_sources
+from dask_rerank.pipeline.inputs import open_single, open_sources
 from dask_rerank.pipeline.judging import Judging, evaluate_results, stage_indices
 from dask_rerank.pipeline.search import Request
 from dask_rerank.pipeline.session import Record, open_session
@@ -19,11 +21,16 @@ from dask_rerank.storage.folder import Folder, Location
 from dask_rerank.storage.results import Output
 
 
-class Results(NamedTuple):
-    """Each queries x top, best first. Scores never rise along a row."""
-
+class _Pair(NamedTuple):
     scores: Array
     indices: Array
+
+
+class Results(_Pair):
+    """The pair ``(scores, indices)``: each queries x top, best first."""
+
+    # Which items an updated index held, so that `evaluate` does not count removed ones.
+    _items: Catalog | None = None
 
 
 class Neighbors(NamedTuple):
@@ -139,7 +146,7 @@ def write_neighbors(
 
 
 def evaluate(
-    results: Location | Results | Neighbors,
+    results: Location | Results | Neighbors | Array,
     labels: Any,
     measures: Sequence[str] = (),
     *,
@@ -153,8 +160,17 @@ def evaluate(
         if isinstance(results, str | os.PathLike):
             catalog = Output(Folder.at(results), "results").open()
         else:
-            catalog = stage_indices(session, results.indices, judging)
+            catalog = stage_indices(
+                session, _indices_of(results), judging, getattr(results, "_items", None)
+            )
         return evaluate_results(session, catalog, judging).values
+
+
+def _indices_of(results: Any) -> Array:
+    indices = np.asarray(getattr(results, "indices", results))
+    if indices.ndim != 2 or indices.dtype.kind not in "iu":
+        raise InputError(f"results must be queries x top ids, not {indices.dtype} {indices.shape}")
+    return indices
 
 
 def read_arrays(results: Catalog | None, values: str = "scores") -> tuple[Array, Array]:
@@ -163,5 +179,5 @@ def read_arrays(results: Catalog | None, values: str = "scores") -> tuple[Array,
 
 
 def _neighbor_recipe(data: Any, k: int, settings: dict[str, Any]) -> Recipe:
-    source = open_source(data, "data")
+    source = open_single(data)
     return Recipe.of(source, Settings(method="plain", **settings), check_count("k", k, 1))

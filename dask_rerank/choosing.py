@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.tuned import check_config_path, write_config
 from dask_rerank.pipeline import compare as comparing
 from dask_rerank.pipeline import tune as tuning
-from dask_rerank.pipeline.inputs import open_sources
+from dask_rerank.pipeline.inputs import open_single, open_sources
 from dask_rerank.pipeline.jobs import Search
 from dask_rerank.pipeline.judging import Judging
 from dask_rerank.pipeline.search import Request
@@ -36,11 +37,12 @@ def compare(
 
     The record's ``methods`` maps each name to its ``measures`` and ``seconds``.
     """
-    variants = comparing.settings_for(methods, Settings(**settings))
+    names = [methods] if isinstance(methods, str) else methods
+    variants = comparing.settings_for(names, Settings(**settings))
     judging = Judging.required(labels, query_labels, measures)
     search = Search(Request(top, solver), open_sources(queries, "queries"), judging=judging)
     with open_session(resources, progress) as session:
-        return comparing.compare(session, open_source(data, "data"), variants, search, joint)
+        return comparing.compare(session, open_single(data), variants, search, joint)
 
 
 def tune(
@@ -60,11 +62,11 @@ def tune(
     to `rerank`, and are written to ``out`` as a file for ``--config``. Its ``held_out`` figures
     come from queries that had no part in the choice.
     """
-    sources = open_source(data, "data"), open_source(labels, "labels")
+    sources = open_single(data), open_source(labels, "labels")
     if out is not None:
-        tuning.check_config_path(Path(out))
+        check_config_path(Path(out))
     with open_session(resources, progress) as session:
         record = tuning.tune(session, *sources, Settings(**settings), Request(top), measure)
     if out is not None:
-        tuning.write_config(Path(out), record["settings"])
+        write_config(Path(out), record["settings"])
     return record

@@ -1,7 +1,7 @@
 """The index object: build once, then search, update and inspect."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,18 +9,21 @@ from dask_rerank.api import Results, read_arrays
 from dask_rerank.arrays import Array
 from dask_rerank.errors import DamagedError, InputError, SettingsError
 from dask_rerank.pipeline import jobs
-from dask_rerank.pipeline.build import Recipe, build_index, describe
+from dask_rerank.pipeline.build import Recipe, describe
 from dask_rerank.pipeline.chunks import require_whole
 from dask_rerank.pipeline.direct import DirectSearch
 from dask_rerank.pipeline.inputs import open_sources
 from dask_rerank.pipeline.judging import Judging
+from dask_rerank.pipeline.publish import build_index
 from dask_rerank.pipeline.search import Request
-from dask_rerank.pipeline.session import Record, open_session
+from dask_rerank.pipeline.session import Record, Session, open_session
 from dask_rerank.pipeline.update import Change, update_index
 from dask_rerank.runtime.runner import Progress
 from dask_rerank.settings import DEFAULT_TOP, Resources, Settings, SolverName, Top, check_count
 from dask_rerank.storage.folder import Folder, Location
 from dask_rerank.storage.versions import FORMAT, Retention, Versions
+
+Value = TypeVar("Value")
 
 
 class Index:
@@ -104,16 +107,16 @@ class Index:
     ) -> Results:
         """Rank new queries, or else every item, and return arrays. See `rerank`."""
         search = jobs.Search(Request(top, solver), open_sources(queries, "queries"))
-        try:
+
+        def find() -> tuple[Array, Array]:
             if self._direct.serves(search.queries, search.request):
-                return Results(*self._direct.search(search.queries, search.request))
+                return self._direct.search(search.queries, search.request)
             with open_session(self._resources, self._progress) as session:
-                found = jobs.search_index(session, self._catalog, self._versions.folder, search)
-                return Results(*read_arrays(found[1]))
-        except DamagedError:
-            if not self._was_pruned():
-                raise
-        return self.search(queries, top=top, solver=solver)
+                return read_arrays(self._search(session, search)[1])
+
+        results, items = Results(*self._on_a_kept_version(find)), self._catalog.children["items"]
+        results._items = items if "row_ids" in items.tables else None
+        return results
 
     def write_results(
         self,
@@ -125,28 +128,27 @@ class Index:
         measures: Sequence[str] = (),
         top: Top = DEFAULT_TOP,
         solver: SolverName = "local",
-        metric: str | None = None,
+        metric: str | Sequence[str] | None = None,
         dry_run: bool = False,
     ) -> Record:
         """Like `search`, but write to the Zarr group ``out``. See `run`.
 
         ``metric``, if given, must be the index's.
         """
-        if metric not in (None, self.settings.metric):
-            raise InputError(f"the index uses the metric {self.settings.metric}, not {metric}")
+        used = [str(own.metric) for own in self.settings.descriptors]
+        asked = [metric] if isinstance(metric, str) else list(metric or used)
+        if asked * (len(used) // len(asked)) != used:
+            raise InputError(f"the index uses the metric {', '.join(used)}, not {', '.join(asked)}")
         judging = Judging.of(labels, query_labels, measures)
         search = jobs.Search(
             Request(top, solver), open_sources(queries, "queries"), out, judging, dry_run
         )
-        while True:
-            try:
-                with open_session(self._resources, self._progress) as session:
-                    return jobs.search_index(session, self._catalog, self._versions.folder, search)[
-                        0
-                    ]
-            except DamagedError:
-                if not self._was_pruned():
-                    raise
+
+        def write() -> Record:
+            with open_session(self._resources, self._progress) as session:
+                return self._search(session, search)[0]
+
+        return self._on_a_kept_version(write)
 
     def update(
         self,
@@ -210,12 +212,18 @@ class Index:
             versions.record_run(session.record(status="rolled back", version=entry["name"]))
         return cls(location, resources, progress)
 
-    def _was_pruned(self) -> bool:
-        """If this version is gone, move to the current one."""
-        if any(entry["name"] == self.version for entry in self._versions.published().history):
-            return False
-        self.refresh()
-        return True
+    def _search(self, session: Session, search: jobs.Search) -> jobs.Finished:
+        return jobs.search_index(session, self._catalog, self._versions.folder, search)
+
+    def _on_a_kept_version(self, action: Callable[[], Value]) -> Value:
+        """If this version is pruned meanwhile, start again on the current one."""
+        while True:
+            try:
+                return action()
+            except DamagedError:
+                if any(kept["name"] == self.version for kept in self._versions.published().history):
+                    raise
+                self.refresh()
 
 
 def _retention(keep: int, keep_hours: float) -> Retention:

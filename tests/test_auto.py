@@ -148,3 +148,12 @@ def test_inputs_that_cannot_be_fused_are_refused():
         rerank(Fused(gaussian(5), gaussian(5)), method="mr")
     with pytest.raises(InputError, match="2 descriptors, but 1"):
         rerank(Fused(gaussian(5), gaussian(5)), gaussian(2))
+
+
+@pytest.mark.parametrize("new", [False, True], ids=["items", "new queries"])
+def test_a_short_list_inside_a_tight_cluster_holds_the_nearest(new):
+    items = (100 * gaussian(30, seed=1)).repeat(40, axis=0) + gaussian(1200)
+    queries = items[::7] if new else None
+    for top in (1, 10):
+        expected = rerank(items, queries, top=top, method="plain").indices
+        np.testing.assert_array_equal(rerank(items, queries, top=top).indices, expected)

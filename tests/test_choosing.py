@@ -68,3 +68,11 @@ def test_tune_overwrites_only_its_own_file_and_needs_enough_labels(tmp_path):
     assert (tmp_path / "mine.toml").read_text() == "top = 5\n"
     with pytest.raises(InputError, match="only 10 items"):
         tune(items, np.where(np.arange(60) < 10, 1, np.nan))
+
+
+def test_only_tune_takes_minus_one_as_unknown_but_signs_are_classes():
+    items, labels = labelled_clusters(60)
+    with pytest.raises(InputError, match="only `tune`"):
+        compare(items, np.where(labels < 3, -1, labels), methods="plain")
+    signs = np.sign(items[:, 0])
+    assert compare(items, signs, methods="plain")["methods"]["plain"]["measures"]["p@1"] > 0.6

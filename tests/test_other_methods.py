@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from tests import oracle
 from tests.support import (
     assert_well_formed,
     clustered,
+    gaussian,
     labelled_clusters,
     save_npy,
     shared,
@@ -119,3 +121,20 @@ def test_a_stored_index_ranks_as_a_run_does(method, tmp_path):
     items, queries = clustered(300), clustered(9, seed=1)
     found = Index.build(items, tmp_path, method=method).search(queries)
     np.testing.assert_array_equal(found, rerank(items, queries, method=method, joint=False))
+
+
+def test_k_reciprocal_without_distances_ends_in_plain_order():
+    items = clustered(300)
+    found = rerank(items, method="k-reciprocal", k1=5, k2=2, distance_weight=0, top=60)
+    distances = np.take_along_axis(oracle.distances(items), found.indices, axis=1)
+    np.testing.assert_allclose(found.scores[:, -10:], -distances[:, -10:], rtol=1e-5)
+
+
+def test_k_reciprocal_bounds_the_rows_of_a_hub(monkeypatch, tmp_path):
+    monkeypatch.setattr("dask_rerank.graph.inverted.LONGEST_ROW", 200)
+    items = gaussian(600, 128)
+    items[0] = 0
+    index = Index.build(items, tmp_path, method="k-reciprocal")
+    path = tmp_path / "versions" / index.version / "reciprocal/inverted/lengths"
+    assert zarr.open_array(path, mode="r")[:].max() == 200
+    assert_well_formed(index.search(top=20), 600, 20)

@@ -122,6 +122,7 @@ def test_results_name_their_queries_and_labels_go_by_id(tmp_path):
     np.testing.assert_array_equal(item_ids, np.arange(1, 200, 2))
     expected = evaluate(rerank(features[1::2], top="all", method="plain"), labels[1::2], ["map"])
     assert evaluate(tmp_path / "out", labels, ["map"]) == pytest.approx(expected)
+    assert evaluate(index.search(top="all"), labels, ["map"]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """The commands. Each one calls the Python interface and prints what it returns."""
 
+import re
 from typing import Annotated
 
 import typer
 
 import dask_rerank
 from dask_rerank.cli import summaries
+from dask_rerank.cli.groups import with_groups
 from dask_rerank.cli.options import (
     AsJson,
     Data,
@@ -24,10 +26,10 @@ from dask_rerank.cli.options import (
     resource_group,
     retention_group,
     symbol_group,
-    with_groups,
 )
 from dask_rerank.cli.progress import show_progress
-from dask_rerank.settings import DEFAULT_TOP, MetricName, Resources
+from dask_rerank.errors import SettingsError
+from dask_rerank.settings import DEFAULT_TOP, Resources
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
@@ -72,12 +74,12 @@ def demo() -> None:
 )
 def run(
     data: Descriptors,
-    out: Out,
     symbols: Options,
     ranking: Options,
     judging: Options,
     distance: Options,
     resources: Resources,
+    out: Annotated[str | None, option("The Zarr group to write. Optional with --labels.")] = None,
     method: Method = "auto",
     queries: Queries = None,
     joint: Joint = None,
@@ -85,6 +87,10 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Build, search, and evaluate if there are labels, keeping only the results."""
+    if out is None and judging["labels"] is None and not dry_run:
+        raise SettingsError("give --out for the results, or --labels to only measure them")
+    if stray := [name for name in data if re.fullmatch(r"(map|p|recall|bullseye)@\d+", name)]:
+        raise SettingsError(f"{stray[0]} needs a --measure of its own")
     options = symbols | ranking | judging | distance
     options.update(method=method, joint=joint, dry_run=dry_run, resources=resources)
     with show_progress() as progress:
@@ -135,7 +141,9 @@ def search(
     judging: Options,
     resources: Resources,
     queries: Queries = None,
-    metric: Annotated[MetricName | None, option("Fail unless the index uses this metric.")] = None,
+    metric: Annotated[
+        list[str] | None, option("Fail unless the index uses this.", metavar="NAME")
+    ] = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
@@ -244,7 +252,9 @@ def update(
         list[str] | None, option("Features to add, once for each fused input.", metavar="PATH")
     ] = None,
     ids: Annotated[str | None, option("Their ids. One that exists is replaced.")] = None,
-    remove: Annotated[str | None, option("An array of ids to remove.")] = None,
+    remove: Annotated[
+        str | None, option("A .npy or Zarr array of ids to remove.", metavar="PATH")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Add, replace and remove items, and publish the result as a new version."""

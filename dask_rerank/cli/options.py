@@ -1,15 +1,9 @@
 """Options that several commands share, each defined once."""
 
-import inspect
-import tomllib
-from collections.abc import Callable
-from functools import wraps
-from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
 
-from dask_rerank.errors import SettingsError
 from dask_rerank.settings import (
     DEFAULT_TOP,
     EngineName,
@@ -19,7 +13,6 @@ from dask_rerank.settings import (
     SolverName,
 )
 
-Command = Callable[..., None]
 Options = dict[str, Any]
 
 _NEIGHBORS, _PAPERS = "Neighbours", "Advanced: the papers' symbols"
@@ -157,65 +150,3 @@ def resource_group(
     ] = None,
 ) -> Resources:
     return Resources(**locals())
-
-
-def _read_config(context: typer.Context, path: Path | None) -> None:
-    if path is None:
-        return
-    try:
-        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise SettingsError(f"cannot read the config file {path}: {error}") from error
-    commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
-    known = {parameter.name for command in commands for parameter in command.params} - {"config"}
-    values = {key.replace("-", "_"): value for key, value in stored.items()}
-    if unknown := [key for key in stored if key.replace("-", "_") not in known]:
-        raise SettingsError(f"the config file {path} sets {unknown[0]!r}, which is not an option")
-    # As text, values get the command line's checks: 2.5 workers is refused and not rounded.
-    context.default_map = {
-        name: [*map(str, value)] if isinstance(value, list) else str(value)
-        for name, value in values.items()
-    }
-    for parameter in context.command.params:
-        repeats = parameter.multiple or parameter.nargs == -1
-        if repeats and isinstance(value := values.get(str(parameter.name)), str):
-            context.default_map[str(parameter.name)] = [value]
-
-
-def _config_group(
-    config: Annotated[
-        Path | None,
-        option(
-            "A TOML file of options. The command line wins.", is_eager=True, callback=_read_config
-        ),
-    ] = None,
-) -> None:
-    return
-
-
-def with_groups(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Replace each named parameter of a command by its group's options, and add --config."""
-
-    def decorate(command: Command) -> Command:
-        members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-        @wraps(command)
-        def call(config: Path | None, **given: Any) -> None:
-            grouped = {
-                name: groups[name](**{key: given.pop(key) for key in parameters})
-                for name, parameters in members.items()
-            }
-            command(**given, **grouped)
-
-        parameters = [
-            member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-            for name, own in inspect.signature(command).parameters.items()
-            for member in (members[name].values() if name in members else [own])
-        ]
-        [config] = inspect.signature(_config_group).parameters.values()
-        parameters.append(config.replace(kind=inspect.Parameter.KEYWORD_ONLY))
-        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return call
-
-    return decorate

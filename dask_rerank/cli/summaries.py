@@ -136,8 +136,12 @@ def _how(record: Record) -> str:
     parts = ["exact neighbours" if record["exact"] else f"neighbour recall {record['recall']:.3f}"]
     if "replaced" in record:
         parts += [f"{record[change]:,} {change}" for change in ("added", "replaced", "removed")]
+    if record.get("first_id") is not None:
+        parts.append(f"the first added row has id {record['first_id']}")
     if "trust" in record:
         parts.append("inputs weighted " + " : ".join(f"{share:.2f}" for share in record["trust"]))
+        if record["trust"][0] == 1:
+            parts.append("no other input shares neighbours with the first, so it alone is used")
     if record.get("joint"):
         parts.append("joint mode: the queries affect each other")
     if "agreement" in record:

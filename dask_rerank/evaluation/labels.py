@@ -31,10 +31,24 @@ class Labels:
         """Check the shape, and that no label is missing."""
         self.check_shape(count, of, at_least=at_least)
         source = self.source
+        if at_least:  # unused ids may have any label
+            return
         for piece in source.pieces() if source.dtype.kind in "fO" else ():
             missing = np.flatnonzero(_are_missing(source.read(piece).ravel()))
             if len(missing):
                 raise InputError(f"row {piece.start + missing[0]} of {source.name} has no label")
+        classes = self._count(None)[0]
+        markers = classes[~self.are_given(classes)]
+        # Beside several ordinary classes, -1 is the usual mark of an item without a label.
+        is_mark = len(classes) > 3 and (self.is_text or classes[0] == -1)
+        if len(markers) and (is_mark or markers[0] == ""):
+            raise InputError(
+                f"{source.name} holds the label {markers[0].item()!r}, which only `tune` takes to "
+                "mean unknown; give each such item a class, or a label of its own"
+            )
+
+    def has_pairs(self) -> bool:
+        return bool(self._count(None)[1].max() > 1)
 
     @staticmethod
     def are_given(labels: Array) -> Array:

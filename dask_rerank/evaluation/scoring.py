@@ -32,6 +32,10 @@ class Truth:
         if queries is None and self.queries:
             raise SettingsError("the queries are the items, so --query-labels has no use")
         if queries is None:
+            if not self.items.has_pairs():
+                raise InputError(
+                    f"no query shares its label with an item of {self.items.source.name}"
+                )
             return
         if self.queries is None:
             raise SettingsError("new queries need their own labels: give --query-labels")

@@ -9,7 +9,7 @@ from dask_rerank.kernels.scan import Panels, Visits, scan
 from dask_rerank.kernels.tile import SQUARES
 
 _ITERATIONS = 6
-SAMPLE_PER_CENTRE = 64
+_SAMPLE_PER_CENTRE = 64
 
 
 def assign(points: Array, centres: Array) -> Array:
@@ -29,8 +29,11 @@ def means(points: Array, labels: Array) -> Array:
 
 def fit(points: Array, count: int, rng: np.random.Generator) -> Array:
     """At most ``count`` centres, from a sample of the points."""
-    sample = points[rng.permutation(len(points))[: count * SAMPLE_PER_CENTRE]]
-    centres = sample[:count]
+    chosen = rng.permutation(len(points))[: count * _SAMPLE_PER_CENTRE]
+    sample, centres = (
+        points if len(chosen) == len(points) else points[chosen],
+        points[chosen[:count]],
+    )
     for _ in range(_ITERATIONS):
         centres = means(sample, assign(sample, centres))
     return centres[_tour(centres)]
@@ -54,7 +57,7 @@ def cut_into_cells(
 
 
 def _tour(centres: Array) -> Array:
-    if len(centres) < 16:  # too few to matter, and small jobs are spared the import
+    if len(centres) < 12:  # too few to matter, and small jobs are spared the import
         return np.arange(len(centres))
     from scipy.cluster.hierarchy import leaves_list, ward
     from scipy.spatial.distance import pdist

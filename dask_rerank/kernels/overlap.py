@@ -6,15 +6,15 @@ from dask_rerank.arrays import Array, Lists
 from dask_rerank.kernels.compiler import kernel
 
 
-def shared_weights(vectors: Lists, starts: Array, holders: Array, weights: Array) -> Lists:
-    """For each vector, every other one that it overlaps, with the sum of their entries' minima.
+def shared_weights(
+    vectors: Lists, starts: Array, holders: Array, weights: Array, most: int
+) -> Lists:
+    """For each vector, the ``most`` or fewer that it overlaps, with the sums of their minima.
 
     ``vectors.positions`` number the rows of the inverted index, which list the ``holders`` of
     each dimension with their ``weights``.
     """
-    lengths = np.append(np.diff(starts), 0)[vectors.positions].sum(axis=1)
-    most = int(lengths.max(initial=0))
-    found = Lists.empty(len(lengths), most)
+    found = Lists.empty(len(vectors.positions), most)
     slots = np.empty(1 << (2 * most).bit_length(), np.int32)
     positions, values = (np.ascontiguousarray(field) for field in vectors)
     return found.first(_accumulate(positions, values, starts, holders, weights, slots, found))
@@ -34,8 +34,6 @@ def _accumulate(
     for query in range(len(rows)):
         slots[:], count = -1, 0
         for place, row in enumerate(rows[query]):
-            if row < 0:
-                continue
             for entry in range(starts[row], starts[row + 1]):
                 slot = holders[entry] * 40503 >> 4 & mask
                 while slots[slot] >= 0 and found.positions[query, slots[slot]] != holders[entry]:

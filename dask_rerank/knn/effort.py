@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _SAMPLE_ITEMS = 1000
 _SAMPLE_ENTRIES = 2**17
 _CHEAP_EXACT = 4e11  # pairs x dimensions: a few seconds of one core
 _PAIR_OVERHEAD = 24  # what a pair costs besides its sum, in dimensions
-_WORTHWHILE_SHARE = 0.4  # of the cells; past it, scanning everything in order is as fast
+WORTHWHILE_SHARE = 0.4  # of the cells; past it, scanning everything in order is as fast
 
 
 def exact_is_cheap(count: int, width: int) -> bool:
@@ -41,10 +42,9 @@ class Sample:
         job.map("measure recall/merge", partial(sample._merge, space, k), [parts])
         return sample
 
-    def probes_needed(self, job: Job, space: Space, *, may_be_exact: bool) -> int | None:
-        [found] = job.map("measure recall/probes", self._fewest_probes, [space])
-        probes = int(found["probes"])
-        return None if may_be_exact and probes > _WORTHWHILE_SHARE * space.cell_count else probes
+    def effort_needed(self, job: Job, space: Space) -> dict[str, Any]:
+        [found] = job.map("measure recall/probes", self._least_effort, [space])
+        return {name: value.item() for name, value in found.items()}
 
     def stored_recall(self, job: Job, space: Space, attempt: str) -> float:
         [found] = job.map(f"measure recall/check-{attempt}", self._stored_recall, [space])
@@ -52,10 +52,9 @@ class Sample:
 
     def _draw(self, space: Space, k: int, seed: int) -> None:
         most = max(min(_SAMPLE_ENTRIES // k, space.batch_rows), 64)
-        size = min(len(space), _SAMPLE_ITEMS, most)
-        own = np.sort(np.random.default_rng(seed).choice(len(space), size, replace=False))
+        own = space.sample(seed, min(_SAMPLE_ITEMS, most))
         queries = space.items["features"].take(own, cached=False)
-        write_bundle(self.folder, "queries", {"own": own.astype(np.int32), "queries": queries})
+        write_bundle(self.folder, "queries", {"own": own, "queries": queries})
 
     def _queries(self) -> tuple[Array, Array]:
         stored = read_bundle(self.folder, "queries")
@@ -73,20 +72,22 @@ class Sample:
             best.merge(Best(**read_bundle(self.folder, str(part.start))))
         write_bundle(self.folder, "truth", space.finish(best)._asdict())
 
-    def _fewest_probes(self, space: Space) -> dict[str, int]:
+    def _least_effort(self, space: Space) -> dict[str, Any]:
         """A search finds exactly those true neighbours that lie in the cells it probes."""
         queries = self._queries()[0]
         ends = space.items.children["cells"]["ranges"].read()[:, 1]
         truth = read_bundle(self.folder, "truth")["positions"]
         true_cells = np.searchsorted(ends, truth, side="right")
-        probes = 2
+        probes, ways = 2, (True, False) if "groups" in space.items.children else (False,)
         while probes < space.cell_count:
-            recalls = np.mean(places_in(space.route(queries, probes), true_cells) >= 0, axis=1)
-            # Two standard errors of margin, so that the target holds beyond the sample.
-            if recalls.mean() - 2 * recalls.std() / np.sqrt(len(recalls)) >= TARGET_RECALL:
-                break
+            for anchored in ways:  # anchored first: it reads far fewer chunks
+                probed = space.route(queries, probes, anchored=anchored)
+                recalls = np.mean(places_in(probed, true_cells) >= 0, axis=1)
+                # Two standard errors of margin, so that the target holds beyond the sample.
+                if recalls.mean() - 2 * recalls.std() / np.sqrt(len(recalls)) >= TARGET_RECALL:
+                    return {"probes": probes, "anchored": anchored}
             probes = ceil(probes * 1.15)
-        return {"probes": probes}
+        return {"probes": probes, "anchored": False}
 
     def _stored_recall(self, space: Space) -> dict[str, float]:
         found = space.neighbors.take(self._queries()[1]).values

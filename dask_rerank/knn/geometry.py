@@ -8,6 +8,8 @@ from dask_rerank.arrays import power_of_two, spans
 
 CELL_ROWS = 192
 MAX_BLOCK_ROWS = 4096
+GROUP_CELLS = 12
+SAMPLE_BYTES = 64 * 2**20
 LEAF_BYTES = 32 * 2**20
 _CHUNK_BYTES = 2 * 2**20
 _TASK_ENTRIES = 2**20 + 2**18  # list entries that one task makes
@@ -25,6 +27,11 @@ def feature_chunk_rows(count: int, width: int) -> int:
 def leaf_rows(width: int) -> int:
     """The most items that one task clusters in memory."""
     return min(max(LEAF_BYTES // (4 * width), 2 * CELL_ROWS), 2**17)
+
+
+def sample_rows(count: int, width: int) -> int:
+    """Items from which partitions are learnt."""
+    return min(count, max(count // 16, 2**13), max(SAMPLE_BYTES // (4 * width), 16))
 
 
 def task_rows(count: int, length: int) -> int:

@@ -1,12 +1,13 @@
 """Storing the items so that similar ones are adjacent.
 
 An item's place in that order is its *position*; the table ``rows`` maps it back to the input.
-Runs of positions form cells, runs of cells form leaves, and runs of leaves form branches.
-Each of those levels has ``centres`` and ``ranges``, by which a search finds its way down.
+Runs of positions form cells, and likewise cells form groups, groups leaves and leaves branches.
+Each level that is needed has ``centres`` and ``ranges``, by which a search finds its way down.
 """
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +24,8 @@ from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.table import Table
 
-LEVELS = ("cells", "leaves", "branches")
-FLAT_LIMIT = 2048  # a level with no more centres than this needs none above it
+LEVELS = ("cells", "groups", "leaves", "branches")
+FLAT_LIMIT = 1024  # so few centres need no level above them; groups may be 8 times as many
 
 
 def store_items(job: Job, items: Catalog, data: Surveyed, sample: Array, seed: int) -> None:
@@ -45,8 +46,8 @@ def create_features(items: Catalog, count: int, width: int) -> Table:
     return items.create("features", (count, width), "float32", chunk_rows)
 
 
-def ranges_of(sizes: Array | list[int], first: int = 0) -> Array:
-    starts = offsets_of(sizes) + first
+def ranges_of(sizes: Array | list[int]) -> Array:
+    starts = offsets_of(sizes)
     return np.stack([starts[:-1], starts[1:]], axis=1).astype(np.int32)
 
 
@@ -74,29 +75,33 @@ def store_vectors(job: Job, items: Catalog, data: Vectors, seed: int) -> None:
     leaves, width, folder = partition(job, data, seed), data.sample.shape[1], job.scratch("leaves")
     sizes = [len(leaf.bucket) for leaf in leaves]
     parts = list(enumerate(leaf.bucket for leaf in leaves))
-    tasks = zip(parts, offsets_of(sizes).tolist(), strict=False)
-    summaries = job.map("partition/cells", partial(_cut_leaf, folder, seed), tasks)
-    cell_counts = [int(summary["cells"]) for summary in summaries]
+    summaries = job.map("partition/cells", partial(_cut_leaf, folder, seed), parts)
 
     features = create_features(items, data.total, width)
     concatenate(job, "store items/features", features, partial(_ordered, folder), parts, sizes)
-    cells = _create_level(items, "cells", sum(cell_counts), width)
-    for name, table, lengths in (
-        ("rows", create_rows(items, data.total), sizes),
-        ("centres", cells["centres"], cell_counts),
-        ("ranges", cells["ranges"], cell_counts),
-    ):
-        load = partial(_stored_field, folder, name)
-        concatenate(job, f"store items/{name}", table, load, range(len(leaves)), lengths)
 
-    if sum(cell_counts) > FLAT_LIMIT:
+    def store(field: str, table: Table, lengths: list[int], below: list[int]) -> None:
+        load = partial(_stored_field, folder, field)
+        located = list(enumerate(offsets_of(below).tolist()[:-1]))
+        concatenate(job, f"store items/{field}", table, load, located, lengths)
+
+    below = sizes
+    store("rows", create_rows(items, data.total), sizes, below)
+    for name in ("cells", "groups"):
+        counts = [int(summary[name]) for summary in summaries]
+        for field, table in _create_level(items, name, sum(counts), width).tables.items():
+            store(f"{name}-{field}", table, counts, below)
+        below = counts
+        if sum(counts) <= FLAT_LIMIT * (8 if name == "groups" else 1):
+            break
+    else:
         centres = np.stack([summary["centre"] for summary in summaries])
-        _store_level(items, "leaves", centres, cell_counts)
+        _store_level(items, "leaves", centres, below)
         if len(leaves) > FLAT_LIMIT:
-            _, branches, counts = np.unique(
+            _, branches, members = np.unique(
                 [leaf.branch for leaf in leaves], return_inverse=True, return_counts=True
             )
-            _store_level(items, "branches", kmeans.means(centres, branches), counts)
+            _store_level(items, "branches", kmeans.means(centres, branches), members)
     job.scratch("").delete_all()
 
 
@@ -114,28 +119,34 @@ def _store_level(items: Catalog, name: str, centres: Array, sizes: Array | list[
     level["ranges"].write(0, ranges_of(sizes))
 
 
-def _cut_leaf(folder: Folder, seed: int, task: tuple[tuple[int, Bucket], int]) -> dict[str, Array]:
-    (number, bucket), first = task
-    records = bucket.read()
+def _cut_leaf(folder: Folder, seed: int, part: tuple[int, Bucket]) -> dict[str, Any]:
+    number, bucket = part
+    records, rng = bucket.read(), np.random.default_rng([seed, number])
     rows, vectors = records["row"].copy(), np.ascontiguousarray(records["vector"])
     del records
-    cells = kmeans.cut_into_cells(
-        vectors, geometry.CELL_ROWS, np.random.default_rng([seed, number])
-    )
-    order, sizes = np.concatenate(cells), [len(cell) for cell in cells]
-    labels = np.empty(len(order), np.int32)
-    labels[order] = np.repeat(np.arange(len(cells)), sizes)
-    centres = kmeans.means(vectors, labels)
-    stored = {"order": order.astype(np.int32), "rows": rows[order], "centres": centres}
-    write_bundle(folder, str(number), stored | {"ranges": ranges_of(sizes, first)})
-    centre = np.average(centres, axis=0, weights=sizes).astype(np.float32)
-    return {"cells": np.array(len(cells)), "centre": centre}
+    cells = kmeans.cut_into_cells(vectors, geometry.CELL_ROWS, rng)
+    centres = np.array([vectors[cell].mean(axis=0, dtype=float) for cell in cells], np.float32)
+    groups = kmeans.cut_into_cells(centres, geometry.GROUP_CELLS, rng)
+    cells = [cells[cell] for group in groups for cell in group]
+    order = np.concatenate(cells).astype(np.int32)
+    stored = {
+        "order": order,
+        "rows": rows[order],
+        "cells-centres": centres[np.concatenate(groups)],
+        "cells-ranges": ranges_of([len(cell) for cell in cells]),
+        "groups-centres": np.stack([centres[group].mean(axis=0) for group in groups]),
+        "groups-ranges": ranges_of([len(group) for group in groups]),
+    }
+    write_bundle(folder, str(number), stored)
+    return {"cells": len(cells), "groups": len(groups), "centre": centres.mean(axis=0)}
 
 
-def _stored_field(folder: Folder, name: str, number: int) -> Array:
-    return read_bundle(folder, str(number))[name]
+def _stored_field(folder: Folder, name: str, leaf: tuple[int, int]) -> Array:
+    """``leaf`` is its number, and where it starts in the level that its ranges refer to."""
+    values = read_bundle(folder, str(leaf[0]))[name]
+    return values + leaf[1] if name.endswith("ranges") else values
 
 
 def _ordered(folder: Folder, part: tuple[int, Bucket]) -> Array:
     number, bucket = part
-    return bucket.read()["vector"][_stored_field(folder, "order", number)]
+    return bucket.read()["vector"][read_bundle(folder, str(number))["order"]]

@@ -5,7 +5,7 @@ from functools import partial
 from dask_rerank.arrays import indices_of
 from dask_rerank.knn import geometry
 from dask_rerank.knn.descent import nearest_by_descent
-from dask_rerank.knn.effort import TARGET_RECALL, Sample, exact_is_cheap
+from dask_rerank.knn.effort import TARGET_RECALL, WORTHWHILE_SHARE, Sample, exact_is_cheap
 from dask_rerank.knn.space import Space
 from dask_rerank.runtime.runner import Job
 from dask_rerank.settings import Settings
@@ -38,8 +38,11 @@ def plan_effort(job: Job, space: Space, settings: Settings) -> Sample | None:
     if settings.exact or cheap or space.is_matrix or len(space) == 1:
         return None
     sample = Sample.draw(job, space, space.neighbors.length, settings.seed)
-    effort["probes"] = sample.probes_needed(job, space, may_be_exact=settings.exact is None)
-    return sample if effort["probes"] else None
+    needed = sample.effort_needed(job, space)
+    if settings.exact is None and needed["probes"] > WORTHWHILE_SHARE * space.cell_count:
+        return None
+    effort |= needed
+    return sample
 
 
 def meets_target(job: Job, space: Space, sample: Sample | None, attempt: str) -> bool:

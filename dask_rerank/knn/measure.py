@@ -11,7 +11,6 @@ from dask_rerank.knn.space import Space
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.catalog import Catalog
 
-_SAMPLE_ITEMS = 4096
 _SAMPLE_STEP = 512
 _SHARING_QUERIES = 256
 
@@ -53,10 +52,7 @@ class Rim:
     def find(self, job: Job, seed: int) -> None:
         if self.space.is_matrix:
             return
-        count = len(self.space)
-        sample = np.sort(
-            np.random.default_rng(seed).choice(count, min(count, _SAMPLE_ITEMS), False)
-        )
+        sample = self.space.sample(seed)
         parts = [
             sample[part] for part in spans(len(sample), min(_SAMPLE_STEP, self.space.batch_rows))
         ]

@@ -16,6 +16,7 @@ from dask_rerank.storage.bundles import read_bundle, write_bundle
 from dask_rerank.storage.folder import Folder
 
 _CLUSTERED_LEVELS = 4  # what is still too large then is mostly copies, and is cut evenly
+_CENTRE_ITEMS, _CENTRE_SAMPLES, _MOST_CENTRES = 2048, 32, 4096
 
 
 class Leaf(NamedTuple):
@@ -41,6 +42,31 @@ class _Split(NamedTuple):
     children: range
 
 
+class _Splitter(NamedTuple):
+    """Many centres, of which runs of similar ones share a bucket.
+
+    With one centre a bucket, k-means would cut through every cluster of data that has more
+    clusters than there are buckets, and no later level could put them together again.
+    """
+
+    centres: Array
+    buckets: Array
+
+    @classmethod
+    def fit(cls, sample: Array, total: int, count: int, rng: np.random.Generator) -> "_Splitter":
+        fine = min(total // _CENTRE_ITEMS, len(sample) // _CENTRE_SAMPLES, _MOST_CENTRES)
+        centres = kmeans.fit(sample, max(fine, count) if count > 1 else 1, rng)
+        sizes = np.bincount(kmeans.assign(sample, centres), minlength=len(centres))
+        middles = np.cumsum(sizes) - sizes / 2
+        return cls(centres, np.minimum(middles * count // len(sample), count - 1).astype(np.int32))
+
+    def label(self, vectors: Array) -> Array:
+        return np.asarray(self.buckets[kmeans.assign(vectors, self.centres)])
+
+    def store(self, folder: Folder, name: str) -> None:
+        write_bundle(folder, name, self._asdict())
+
+
 def partition(job: Job, data: Vectors, seed: int) -> list[Leaf]:
     width = data.sample.shape[1]
     limit = geometry.leaf_rows(width)
@@ -48,7 +74,7 @@ def partition(job: Job, data: Vectors, seed: int) -> list[Leaf]:
     centres = job.scratch("centres")
     write_bundle(centres, "sample", {"points": data.sample})
     count = _fan_out(data.total, limit)
-    job.map("partition/root", partial(_fit_root, centres, seed), [count])
+    job.map("partition/root", partial(_fit_root, centres, seed, data.total), [count])
     produce = partial(_label_input, data.read, centres)
     buckets = shuffle.scatter(
         job, "partition/0", produce, data.pieces, dtype, lambda _: range(count)
@@ -62,8 +88,8 @@ def partition(job: Job, data: Vectors, seed: int) -> list[Leaf]:
 
 
 def _fan_out(count: int, limit: int) -> int:
-    # Clusters are uneven, so aim well below the limit.
-    return 1 if count <= limit else min(ceil_div(3 * count, limit), shuffle.FAN_OUT)
+    # Buckets are uneven, so aim well below the limit.
+    return 1 if count <= limit else min(ceil_div(2 * count, limit), shuffle.FAN_OUT)
 
 
 def _split_large(job: Job, leaves: list[Leaf], level: int, limit: int, seed: int) -> list[Leaf]:
@@ -90,39 +116,38 @@ def _split_large(job: Job, leaves: list[Leaf], level: int, limit: int, seed: int
     ]
 
 
-def _fit_root(centres: Folder, seed: int, count: int) -> None:
-    sample = read_bundle(centres, "sample")["points"]
-    write_bundle(
-        centres, "root", {"points": kmeans.fit(sample, count, np.random.default_rng(seed))}
-    )
+def _fit_root(folder: Folder, seed: int, total: int, count: int) -> None:
+    sample = read_bundle(folder, "sample")["points"]
+    _Splitter.fit(sample, total, count, np.random.default_rng(seed)).store(folder, "root")
 
 
-def _fit_bucket(centres: Folder, limit: int, seed: list[int], task: tuple[int, Bucket]) -> None:
+def _fit_bucket(folder: Folder, limit: int, seed: list[int], task: tuple[int, Bucket]) -> None:
     number, bucket = task
-    rng, count = np.random.default_rng([*seed, number]), _fan_out(len(bucket), limit)
-    wanted = rng.choice(len(bucket), min(count * kmeans.SAMPLE_PER_CENTRE, limit), replace=False)
+    rng, total = np.random.default_rng([*seed, number]), len(bucket)
+    wanted = rng.choice(total, geometry.sample_rows(total, bucket.dtype["vector"].shape[0]), False)
     sample, first = [], 0
-    for piece in bucket.pieces(limit):
+    for piece in bucket.pieces(limit // 4):
         inside = np.sort(wanted[(wanted >= first) & (wanted < first + len(piece))])
         sample.append(piece.read()["vector"][inside - first])
         first += len(piece)
-    write_bundle(centres, str(number), {"points": kmeans.fit(np.concatenate(sample), count, rng)})
+    splitter = _Splitter.fit(np.concatenate(sample), total, _fan_out(total, limit), rng)
+    splitter.store(folder, str(number))
 
 
 def _label_input(
-    read: Callable[[Any], Iterator[tuple[Array, Array]]], centres: Folder, piece: Any
+    read: Callable[[Any], Iterator[tuple[Array, Array]]], folder: Folder, piece: Any
 ) -> Iterator[tuple[Array, Array]]:
-    points = read_bundle(centres, "root")["points"]
+    splitter = _Splitter(**read_bundle(folder, "root"))
     for rows, vectors in read(piece):
-        yield records_of(row=rows, vector=vectors), kmeans.assign(vectors, points)
+        yield records_of(row=rows, vector=vectors), splitter.label(vectors)
 
 
 def _label_bucket(
-    centres: Folder | None, limit: int, split: _Split
+    folder: Folder | None, limit: int, split: _Split
 ) -> Iterator[tuple[Array, Array]]:
     records = split.piece.read()
-    if centres:
-        points = read_bundle(centres, str(split.parent))["points"]
-        yield records, kmeans.assign(np.ascontiguousarray(records["vector"]), points)
+    if folder:
+        splitter = _Splitter(**read_bundle(folder, str(split.parent)))
+        yield records, splitter.label(np.ascontiguousarray(records["vector"]))
     else:
         yield records, (split.first + np.arange(len(records))) // limit

@@ -92,6 +92,11 @@ class Space:
         """How many queries to hold at once."""
         return max(1, _BATCH_BYTES // self.items["features"].row_bytes)
 
+    def sample(self, seed: int, size: int = 4096) -> Array:
+        """Random positions, ascending; all of them in a small index."""
+        chosen = np.random.default_rng(seed).choice(len(self), min(len(self), size), replace=False)
+        return np.sort(chosen).astype(np.int32)
+
     def lift(self, queries: Array) -> Array:
         return METRICS[self.encoding.metric].lift(queries)
 
@@ -123,20 +128,27 @@ class Space:
         positions, sums = best.sorted()
         return Lists(positions, self.encoding.distances(sums))
 
-    def route(self, queries: Array, probes: int) -> Array:
-        """Each query's nearest cells, nearest first, by a beam search down the levels."""
-        levels = [self.items.children[name] for name in LEVELS if name in self.items.children]
-        nobody, visits = np.full(len(queries), -1, np.int32), None
-        for depth, level in reversed(list(enumerate(levels))):
-            centres = level["centres"]
-            best = Best.empty(len(queries), min(6 + probes // 4 if depth else probes, len(centres)))
-            if visits is None:
-                Scanner(centres).scan_all(queries, nobody, best, range(centres.chunk_count))
-            else:
-                Scanner(centres).scan_ranges(queries, nobody, best, visits)
-            if depth:
-                visits = _visits(level, best.positions)
-        return best.sorted().positions
+    def route(self, queries: Array, probes: int, *, anchored: bool | None = None) -> Array:
+        """Each query's nearest cells, nearest first, by a beam search down the levels.
+
+        An anchored search looks only in the groups around the query's own. Where there are
+        many clusters, that keeps out cells of other clusters that are near by chance.
+        """
+        cells, *upper = (
+            self.items.children[name] for name in LEVELS if name in self.items.children
+        )
+        if not upper:
+            return _descend([cells], queries, probes)
+        if anchored is None:
+            anchored = self.items.facts["effort"].get("anchored", False)
+        if anchored:
+            own, numbers = np.unique(_descend(upper, queries, 1), return_inverse=True)
+            groups = _descend(upper, upper[0]["centres"].take(own), 8 + probes // 3)[
+                numbers.ravel()
+            ]
+        else:
+            groups = _descend(upper, queries, 8 + probes)
+        return _descend([cells], queries, probes, _visits(upper[0], groups))
 
     def cell_visits(self, cells: Array) -> Visits:
         return _visits(self.items.children["cells"], cells)
@@ -169,6 +181,22 @@ class Space:
             return
         for cells in np.hsplit(self.route(queries, probes), [_FIRST_PROBES]):
             self.scanner.scan_ranges(lifted, own, best, self.cell_visits(cells))
+
+
+def _descend(
+    levels: list[Catalog], queries: Array, count: int, visits: Visits | None = None
+) -> Array:
+    """The nearest nodes of the first of these levels, which run from the bottom up."""
+    level, *upper = levels
+    if upper:  # up there a centre blends several clusters, so the beam must be wide
+        visits = _visits(upper[0], _descend(upper, queries, 32 + count))
+    centres, nobody = level["centres"], np.full(len(queries), -1, np.int32)
+    best = Best.empty(len(queries), min(count, len(centres)))
+    if visits is None:
+        Scanner(centres).scan_all(queries, nobody, best, range(centres.chunk_count))
+    else:
+        Scanner(centres).scan_ranges(queries, nobody, best, visits)
+    return best.sorted().positions
 
 
 def _visits(level: Catalog, nodes: Array) -> Visits:

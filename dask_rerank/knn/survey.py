@@ -10,12 +10,13 @@ import numpy as np
 
 from dask_rerank.arrays import Array, indices_of, spans
 from dask_rerank.errors import InputError
-from dask_rerank.formats.sources import PIECE_BYTES, Source
+from dask_rerank.formats.sources import Source
+from dask_rerank.knn import geometry
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.runtime.runner import Runner
 from dask_rerank.settings import MAX_DIMENSIONS, MAX_ITEMS, Settings
 
-_SAMPLE_ROWS = 16_384
+_SCALE_ROWS = 64  # a matrix is sampled only for its scale
 _ROUNDING = 1e-5  # of the largest distance: what 1 - cos can leave below zero
 
 
@@ -104,7 +105,9 @@ def check_queries(source: Source, encoding: Encoding) -> None:
 def survey_database(runner: Runner, source: Source, settings: Settings) -> tuple[Surveyed, Array]:
     """The checked input, and an encoded sample of its rows. ``settings`` name one metric."""
     (count, width), metric = source.shape, str(settings.metric)
-    size = min(count, _SAMPLE_ROWS, max(PIECE_BYTES // (4 * width), 16))
+    size = min(
+        geometry.sample_rows(count, width), _SCALE_ROWS if metric == "precomputed" else count
+    )
     sampled = np.sort(np.random.default_rng(settings.seed).choice(count, size, replace=False))
     pieces, findings = _survey(runner, source, metric, sampled)
     if metric == "precomputed" and not settings.similarity:
@@ -116,8 +119,12 @@ def survey_database(runner: Runner, source: Source, settings: Settings) -> tuple
         _check_distances(source, findings)
     sample = np.concatenate([found.sample for found in findings])
     ceiling = max(found.highest for found in findings) if settings.similarity else None
-    encoding = Encoding.fit(metric, sample, ceiling)
-    return Surveyed(source, encoding, pieces), encoding.encode(sample, sampled, source.name)
+    del findings
+    encoding = Encoding.fit(metric, sample[:: 1 + sample.size // 2**21], ceiling)
+    encoded = np.empty((size, encoding.stored_width), np.float32)
+    for part in spans(size, 1 + 2**20 // width):
+        encoded[part] = encoding.encode(sample[part], sampled[part], source.name)
+    return Surveyed(source, encoding, pieces), encoded
 
 
 def survey_queries(runner: Runner, source: Source, encoding: Encoding) -> Surveyed:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dask_rerank.arrays import Array
+from dask_rerank.knn import geometry
 from dask_rerank.pipeline.inputs import NewRows, Sources, check_like
 from dask_rerank.pipeline.plan import Plan
 from dask_rerank.pipeline.search import Request, local_ranker
@@ -40,6 +41,11 @@ class DirectSearch:
         if top not in self._rankers:
             self._rankers[top] = local_ranker(runner, method, top)[0]
         rows = NewRows.survey(runner, queries, encodings)
-        vectors = [part for piece in rows.pieces for _, part in rows.reader.read(piece, len(rows))]
-        positions, scores = self._rankers[top].rank(NewQueries(space, np.concatenate(vectors)))
+        step = geometry.task_rows(len(rows), top)
+        found = [
+            self._rankers[top].rank(NewQueries(space, vectors))
+            for piece in rows.pieces
+            for _, vectors in rows.reader.read(piece, step)
+        ]
+        positions, scores = (np.concatenate(field) for field in zip(*found, strict=True))
         return scores, space.ids(positions).astype(np.int64)

@@ -43,6 +43,12 @@ def open_sources(data: Any, role: str) -> Sources:
     return sources
 
 
+def open_single(data: Any) -> Source:
+    if isinstance(data, Fused):
+        raise InputError("only `run`, `rerank` and `Index` take several inputs")
+    return open_source(data, "data")
+
+
 def check_like(sources: Sources, encodings: Sequence[Encoding]) -> None:
     """Check that new rows have the descriptors of an index."""
     if len(sources) != len(encodings):

@@ -66,16 +66,24 @@ def evaluate_results(session: Session, results: Catalog, judging: Judging) -> Ev
     return judging.score(session, results, truth)
 
 
-def stage_indices(session: Session, indices: Array, judging: Judging) -> Catalog:
-    """Rankings from memory, stored so that `evaluate` can read them."""
+def stage_indices(
+    session: Session, indices: Array, judging: Judging, updated: Catalog | None
+) -> Catalog:
+    """Rankings from memory, stored so that `evaluate` can read them.
+
+    ``updated`` holds the items of the index that they came from, if its ids are not its rows.
+    """
     is_new = judging.query_labels is not None
-    items = len(judging.labels) if is_new else len(indices)
-    if len(unknown := indices[(indices < 0) | (indices >= items)]):
+    items = len(updated["rows"]) if updated else len(judging.labels) if is_new else len(indices)
+    id_limit = updated.facts["id_limit"] if updated else items
+    if len(unknown := indices[(indices < 0) | (indices >= id_limit)]):
         raise InputError(f"the results name id {unknown[0]}, but there are {items} items")
     if len(repeats := np.flatnonzero(np.any(np.diff(np.sort(indices)) == 0, axis=1))):
         raise InputError(f"row {repeats[0]} of the results repeats an id")
     facts = {"items": items, "candidates": items - (not is_new), "new_queries": is_new}
     results = Catalog(session.temporary(indices.nbytes), facts)
+    if updated:
+        results.tables["item_ids"], facts["id_limit"] = updated["row_ids"], id_limit
     chunk_rows = geometry.list_chunk_rows(*indices.shape)
     results.create("indices", indices.shape, "int64", chunk_rows).write(0, indices)
     return results

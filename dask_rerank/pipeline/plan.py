@@ -75,7 +75,8 @@ class Plan:
             engine += ", or exact if a sample shows that to be as fast"
         self.facts |= {"items": count, "dimensions": width, "engine": "exact" if exact else engine}
         self.facts |= _blocks(count)
-        held = min(count, geometry.leaf_rows(width)) * 4 * width * (not matrix)
+        held = max(min(count, geometry.leaf_rows(width)), geometry.sample_rows(count, width))
+        held *= 4 * width * (not matrix)
         tasks = ceil_div(features, geometry.LEAF_BYTES)
         self._add(
             "partition", tasks, 3 * held + 1, features + 4 * count, 2 * features * (not matrix)

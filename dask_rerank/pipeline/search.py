@@ -9,14 +9,16 @@ import numpy as np
 
 from dask_rerank.arrays import Array, ceil_div, indices_of, spans
 from dask_rerank.errors import DamagedError
+from dask_rerank.formats.sources import PIECE_BYTES
 from dask_rerank.knn import geometry
 from dask_rerank.knn.space import Space
 from dask_rerank.knn.survey import Piece
 from dask_rerank.pipeline.inputs import NewRows, RowsReader
+from dask_rerank.ranking.calibration import calibrate
 from dask_rerank.ranking.local import LocalSolver
 from dask_rerank.ranking.methods import Method
 from dask_rerank.ranking.queries import ItemQueries, NewQueries, Queries
-from dask_rerank.ranking.ranker import Ranker, calibrate
+from dask_rerank.ranking.ranker import Ranker
 from dask_rerank.ranking.split import SplitSolver
 from dask_rerank.ranking.whole import WholeGraphSolver, whole_bytes
 from dask_rerank.runtime import shuffle
@@ -105,7 +107,7 @@ def _batches(
 ) -> tuple[Callable[[Any], Batches], Sequence[Any]]:
     if queries is None:
         return partial(_items, space, first_query), spans(len(space), step)
-    step = min(step, space.batch_rows)
+    step = min(step, max(1, PIECE_BYTES // (4 * queries.width)))
     if space.is_matrix:
         return partial(_input_rows, space, queries.reader, step), queries.pieces
     # Queries that lie together read the same few chunks, so sort them by their nearest cell.

@@ -1,11 +1,9 @@
 """Choosing a method and its settings with labels for some of the items."""
 
-import json
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,7 +29,6 @@ from dask_rerank.settings import METHOD_DEFAULTS, Settings
 
 _QUERIES = 2000
 _FEWEST_QUERIES = 20
-_HEADER = "# Written by dask-rerank tune."
 
 _GRID: list[dict[str, Any]] = [
     {"method": "plain"},
@@ -143,18 +140,6 @@ def tune(
             )
         own.work.delete_all()
     return session.record(measure=judged.name, **_verdict(variants, np.vstack(rows), given.seed))
-
-
-def check_config_path(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise InputError(f"the folder {path.parent} does not exist")
-    if path.exists() and (path.is_dir() or not path.read_bytes().startswith(_HEADER.encode())):
-        raise InputError(f"{path} exists and was not written by tune; choose another path")
-
-
-def write_config(path: Path, settings: dict[str, Any]) -> None:
-    lines = [f"{name.replace('_', '-')} = {json.dumps(value)}" for name, value in settings.items()]
-    path.write_text("\n".join([_HEADER, *lines, ""]))
 
 
 def _what_is_built(settings: Settings) -> tuple[Any, ...]:

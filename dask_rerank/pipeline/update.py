@@ -14,9 +14,10 @@ from dask_rerank.formats.sources import open_source
 from dask_rerank.knn.lists import create_neighbors, meets_target, plan_effort, store_neighbors
 from dask_rerank.knn.space import Space
 from dask_rerank.knn.survey import Surveyed, survey_queries
-from dask_rerank.pipeline.build import build_method, publish
+from dask_rerank.pipeline.build import build_method
 from dask_rerank.pipeline.inputs import Sources, check_like, open_sources
 from dask_rerank.pipeline.plan import Plan
+from dask_rerank.pipeline.publish import publish
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import Method, method_of
 from dask_rerank.ranking.methods.base import items_name

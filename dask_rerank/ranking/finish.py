@@ -6,19 +6,21 @@ from dask_rerank.arrays import Array, Lists, places_in
 from dask_rerank.ranking.queries import Queries
 
 
-def complete(scored: Lists, queries: Queries) -> Lists:
-    """Settle ties by plain distance and then by id, and fill short lists in plain order.
-
-    Scored items have positive scores. The others get their negated distance.
-    """
+def settle_ties(scored: Lists, queries: Queries) -> Lists:
+    """Order equal scores by plain distance, as far as the stored neighbours reach, then by id."""
     positions, scores = scored
     tied = np.flatnonzero(((scores[:, 1:] == scores[:, :-1]) & (positions[:, 1:] >= 0)).any(axis=1))
     if len(tied):
         nearness = places_in(queries.neighbors.positions[tied], positions[tied]).astype(np.uint32)
-        order = np.lexsort(
-            (queries.space.items["rows"].take(positions[tied]), nearness, -scores[tied])
-        )
-        positions[tied] = np.take_along_axis(positions[tied], order, axis=1)
+        rows = queries.space.items["rows"].take(positions[tied])
+        order = np.lexsort((rows, nearness, -scores[tied], positions[tied] < 0))
+        scored.assign(tied, scored.select(tied).reordered(order))
+    return scored
+
+
+def complete(scored: Lists, queries: Queries) -> Lists:
+    """Settle ties, and fill short lists in plain order with negated distances as scores."""
+    positions = settle_ties(scored, queries).positions
     short = np.flatnonzero((positions[:, -1:] < 0).any(axis=1))
     if len(short):
         plain = queries.plain(positions.shape[1], short)

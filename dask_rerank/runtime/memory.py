@@ -17,7 +17,7 @@ from dask_rerank.errors import MemoryLimitError, SettingsError
 MB = 10**6
 _PROCESS_BYTES = 270 * MB  # Python, the libraries and the compiled kernels
 _USABLE = 0.85  # the rest is for the allocator's slack
-_TRIM_ABOVE = 0.6  # of the limit
+_TRIM_ABOVE = 0.7  # of the limit
 _MIN_CACHE, _MAX_CACHE = 32 * MB, 2000 * MB
 
 
@@ -84,20 +84,18 @@ class Budget:
         cache_bytes = min(max((free - threads * task_bytes) // 2, _MIN_CACHE), _MAX_CACHE)
         return cls(limit, threads, (free - cache_bytes) // threads, cache_bytes)
 
-    def trim(self, resident: int) -> None:
-        """Near the limit, make glibc return what it keeps of freed arrays."""
-        if 0 < _TRIM_ABOVE * self.limit < resident:
-            with suppress(AttributeError, TypeError):  # another C library
-                ctypes.CDLL(None).malloc_trim(0)
-
 
 class PeakMeter:
-    """Samples this process's resident memory from a thread, for as long as it is being asked."""
+    """Samples this process's resident memory from a thread, for as long as it is being asked.
 
-    _INTERVAL = 0.02
+    Near ``limit`` it makes glibc return what it keeps of freed arrays.
+    """
+
+    _INTERVAL, _TRIM_INTERVAL = 0.02, 0.25
 
     def __init__(self) -> None:
         self._process = psutil.Process()
+        self.limit = 0
         self._peak = 0
         self._watchers = 0
         self._lock = threading.Lock()
@@ -121,8 +119,15 @@ class PeakMeter:
         return peak
 
     def _sample(self) -> None:
+        trimmed = 0.0
         while True:
-            self._peak = max(self._peak, self._process.memory_info().rss)
+            resident = self._process.memory_info().rss
+            self._peak = max(self._peak, resident)
+            due = time.monotonic() > trimmed + self._TRIM_INTERVAL
+            if due and 0 < _TRIM_ABOVE * self.limit < resident:
+                with suppress(AttributeError, TypeError):  # another C library
+                    ctypes.CDLL(None).malloc_trim(0)
+                trimmed = time.monotonic()
             time.sleep(self._INTERVAL)
             with self._lock:
                 if not self._watchers:

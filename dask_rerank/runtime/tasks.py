@@ -49,10 +49,9 @@ class Task:
     def run(self) -> Outcome:
         CACHE.capacity = self.budget.cache_bytes
         with peak_meter() as meter:
+            meter.limit = self.budget.limit
             value, reused = self._with_retries()
-            peak = meter.drain()
-        self.budget.trim(peak)
-        return Outcome(value, reused, *traffic.drain(), peak)
+            return Outcome(value, reused, *traffic.drain(), meter.drain())
 
     def _with_retries(self) -> tuple[Any, bool]:
         for pause in _RETRY_SECONDS:

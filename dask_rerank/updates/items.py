@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from dask_rerank.arrays import Array, indices_of, spans
-from dask_rerank.formats.sources import PIECE_BYTES
 from dask_rerank.knn import geometry
 from dask_rerank.knn.layout import LEVELS, create_features, create_rows, ranges_of, store_vectors
 from dask_rerank.knn.partition import Vectors
@@ -71,7 +70,7 @@ def splice_items(
 def repartition(job: Job, spliced: Catalog, new: Catalog, seed: int) -> None:
     """Partition the items afresh, as a build would."""
     features = spliced["features"]
-    size = min(len(features), max(PIECE_BYTES // features.row_bytes, 16), 2**14)
+    size = geometry.sample_rows(*features.shape)
     folder = job.work / "sample"
     job.map("partition/sample", partial(_store_sample, spliced, size, folder), [seed])
     pieces = spans(len(features), 8 * features.chunk_rows)

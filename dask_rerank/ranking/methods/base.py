@@ -1,7 +1,7 @@
 """What every method provides."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from dask_rerank.arrays import Lists
 from dask_rerank.graph.stored import Graph
@@ -27,6 +27,11 @@ class Method:
     # Its results promise the closed form, so the local solver's tolerance is checked.
     closed_form: ClassVar[bool] = False
     joint_by_default: ClassVar[bool] = False
+
+    @property
+    def options(self) -> Any:
+        """The settings, in which this method's own are never None."""
+        return self.settings
 
     @property
     def space(self) -> Space:

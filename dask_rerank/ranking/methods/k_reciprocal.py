@@ -1,7 +1,6 @@
 """`k-reciprocal`: Jaccard distances between sparse reciprocal neighbourhoods (Zhong et al.)."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -27,25 +26,21 @@ class KReciprocal(Method):
     joint_by_default = True
 
     @property
-    def _papers(self) -> Any:
-        return self.settings  # resolved, so k1, k2 and the distance's weight are set
-
-    @property
     def list_length(self) -> int:
-        return int(max(self._papers.k1, self._papers.k2 - 1))
+        return int(max(self.options.k1, self.options.k2 - 1))
 
     @property
     def stored_per_item(self) -> int:
-        return 2 * self._width
+        return self._width * (2 + int(self.options.k2) // 4)
 
     @property
     def _half(self) -> int:
-        return round(int(self._papers.k1) / 2)
+        return round(int(self.options.k1) / 2)
 
     @property
     def _width(self) -> int:
         """The largest expanded set: each member adds under a third of its own smaller set."""
-        return (int(self._papers.k1) + 1) * (1 + self._half // 3)
+        return (int(self.options.k1) + 1) * (1 + self._half // 3)
 
     @property
     def _catalog(self) -> Catalog:
@@ -70,25 +65,35 @@ class KReciprocal(Method):
 
     def score(self, queries: Queries, top: int, solver: Solver) -> Lists:
         found, plain = Lists.empty(len(queries), top), queries.plain(top).positions
-        inverted, share = Graph(self._catalog.children["inverted"]), self._papers.distance_weight
-        for part in self._steps(len(queries), top):
-            vectors = self._smoothed(queries, part)
+        inverted = Graph(self._catalog.children["inverted"])
+        for step in self._steps(len(queries)):
+            vectors = self._smoothed(queries, step)
             rows, numbers = np.unique(vectors.positions, return_inverse=True)
-            overlap = shared_weights(vectors._replace(positions=numbers), *inverted.rows(rows))
-            # An item that shares nothing can still come first by its distance alone.
-            unshared = np.where(places_in(overlap.positions, plain[part]) < 0, plain[part], -1)
-            candidates = np.hstack([overlap.positions, unshared])
-            candidates[candidates == queries.own[part, None]] = -1
-            similarity = np.pad(overlap.values / (2 - overlap.values), ((0, 0), (0, top)))
-            distances = self._relative_distances(queries, part, candidates)
-            scores = (1 - share) * similarity + share * (1 - np.minimum(distances, 1e30))
-            best = Best.empty(len(scores), top)
-            best.offer_lists(Lists(candidates, -scores), self.space.items["rows"].take(candidates))
-            found.assign(part, best.scores())
+            postings, vectors = inverted.rows(rows), vectors._replace(positions=numbers)
+            most = min(
+                int(np.diff(postings[0])[numbers].sum(axis=1).max(initial=0)), len(self.space)
+            )
+            for within in spans(len(numbers), max(1, _STEP_ENTRIES // (most + top))):
+                part = slice(step.start + within.start, step.start + within.stop)
+                overlap = shared_weights(vectors.select(within), *postings, most)
+                found.assign(part, self._best(queries, part, overlap, plain[part]))
         return found
 
-    def _steps(self, count: int, top: int = 0) -> list[slice]:
-        entries = (self._papers.k1 + 1) * (self._half + 1) + 4 * self._width * self._papers.k2 + top
+    def _best(self, queries: Queries, part: slice, overlap: Lists, plain: Array) -> Lists:
+        share, top = self.options.distance_weight, plain.shape[1]
+        # An item that shares nothing can still come first by its distance alone.
+        unshared = np.where((places_in(overlap.positions, plain) < 0) & (share > 0), plain, -1)
+        candidates = np.hstack([overlap.positions, unshared])
+        candidates[candidates == queries.own[part, None]] = -1
+        similarity = np.pad(overlap.values / (2 - overlap.values), ((0, 0), (0, top)))
+        distances = self._relative_distances(queries, part, candidates)
+        scores = (1 - share) * similarity + share * (1 - distances)
+        best = Best.empty(len(scores), top)
+        best.offer_lists(Lists(candidates, -scores), self.space.items["rows"].take(candidates))
+        return best.scores()
+
+    def _steps(self, count: int) -> list[slice]:
+        entries = (self.options.k1 + 1) * (self._half + 1) + 4 * self._width * self.options.k2
         return spans(count, max(1, min(_STEP_ENTRIES // entries, self.space.batch_rows)))
 
     def _relative_distances(self, queries: Queries, part: slice, positions: Array) -> Array:
@@ -110,7 +115,7 @@ class KReciprocal(Method):
 
     def _expanded(self, queries: Queries, part: slice) -> Lists:
         """V before smoothing."""
-        members = self._reciprocal(queries, part, self._papers.k1)
+        members = self._reciprocal(queries, part, self.options.k1)
         sets = np.where(members[..., None] >= 0, self._catalog["small_sets"].take(members), -1)
         inside = places_in(members, sets.reshape(len(sets), -1)).reshape(sets.shape) >= 0
         accepted = 3 * inside.sum(axis=2) > 2 * np.sum(sets >= 0, axis=2)
@@ -132,7 +137,7 @@ class KReciprocal(Method):
             own = self._vectors.take(queries.own[part], cached=True)
         else:
             own = self._expanded(queries, part)
-        near = queries.neighbors.positions[part, : self._papers.k2 - 1]
+        near = queries.neighbors.positions[part, : self.options.k2 - 1]
         theirs = self._vectors.take(near, cached=True)
         both = (np.hstack([a, b.reshape(len(near), -1)]) for a, b in zip(own, theirs, strict=True))
         positions, sums = Lists(*both).summed()

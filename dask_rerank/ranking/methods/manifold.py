@@ -1,7 +1,6 @@
 """`mr` and `trusted`: manifold ranking and its trusted-set re-ranking (Ohbuchi and Kurita)."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -22,25 +21,21 @@ class ManifoldRanking(Method):
     closed_form = True
 
     @property
-    def _papers(self) -> Any:
-        return self.settings  # resolved, so k, alpha and the window are set
-
-    @property
     def list_length(self) -> int:
-        return int(max(self._papers.graph_k, self._papers.window or 0))
+        return int(max(self.options.graph_k, self.options.window or 0))
 
     @property
     def edges_per_item(self) -> int:
-        return int(2 * self._papers.graph_k)
+        return int(2 * self.options.graph_k)
 
     def build(self, job: Job) -> None:
         lists, catalog = self.space.neighbors, self.index.child("graph")
-        k = min(self._papers.graph_k, lists.length)
+        k = min(self.options.graph_k, lists.length)
         sigma = catalog.facts["sigma"] = self._sigma(job, lists.values, k)
         build_graph(job, catalog, lists, EdgeRule(k, k, partial(_pair_weights, sigma)))
 
     def score(self, queries: Queries, top: int, solver: Solver) -> Lists:
-        return solver.solve(self.graph, self._papers.alpha, self._seeds(queries), queries.own, top)
+        return solver.solve(self.graph, self.options.alpha, self._seeds(queries), queries.own, top)
 
     def _sigma(self, job: Job, distances: Table, k: int) -> float:
         if self.settings.sigma is not None:
@@ -53,16 +48,16 @@ class ManifoldRanking(Method):
     def _seeds(self, queries: Queries) -> Seeds:
         if isinstance(queries, ItemQueries):
             return item_seeds(queries.own, queries.neighbors.positions[:, :10])
-        neighbors, distances = queries.neighbors.first(self._papers.graph_k)
+        neighbors, distances = queries.neighbors.first(self.options.graph_k)
         log_weights = _log_gaussian(self.graph.catalog.facts["sigma"], distances)
         links = link_queries(self.graph, neighbors, log_weights, joining=False)
-        return Seeds.of(neighbors, links * self._papers.alpha)
+        return Seeds.of(neighbors, links * self.options.alpha)
 
 
 class TrustedSet(ManifoldRanking):
     def score(self, queries: Queries, top: int, solver: Solver) -> Lists:
-        solve = partial(solver.solve, self.graph, self._papers.alpha)
-        seeds, near = self._seeds(queries), queries.neighbors.first(self._papers.window).positions
+        solve = partial(solver.solve, self.graph, self.options.alpha)
+        seeds, near = self._seeds(queries), queries.neighbors.first(self.options.window).positions
         if near.size:
             first = solve(seeds, queries.own, near.shape[1])
             # Where the graph reaches too few items, plain order fills the first ranking.

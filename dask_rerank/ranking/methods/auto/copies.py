@@ -12,6 +12,8 @@ from dask_rerank.arrays import Array, Lists, indices_of, places_in
 from dask_rerank.knn import geometry
 from dask_rerank.knn.lists import create_lists
 from dask_rerank.knn.space import Space
+from dask_rerank.ranking.finish import settle_ties
+from dask_rerank.ranking.queries import Queries
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.lists import ListTables, lists_of
@@ -61,9 +63,12 @@ class Copies:
         distances = np.where(kept, lists.values, np.float32(np.inf))
         return Lists(np.where(kept, leaders, -1), distances).compacted()
 
-    def expand(self, ranked: Lists, own: Array) -> Lists:
-        """Put each leader's followers behind it, drop ``own``, and so end one entry shorter."""
-        length = ranked.positions.shape[1]
+    def expand(self, leaders: Lists, queries: Queries, top: int) -> Lists:
+        """The first ``top`` items once each leader is joined by its followers."""
+        # A group is ordered by distance to the query, so the last one must be expanded whole.
+        length, own = top + 1 + self.space.neighbors.length, queries.own
+        ranked = Lists.empty(len(own), length)
+        ranked.first(leaders.positions.shape[1]).assign(slice(None), leaders)
         sizes = np.maximum(self.catalog["sizes"].take(ranked.positions), 1)
         ends = np.minimum(np.cumsum(sizes, axis=1), length)
         counts = np.diff(ends, prepend=0).ravel()
@@ -79,7 +84,8 @@ class Copies:
             numbers, member[member > 0] - 1
         ]
         positions[positions == own[:, None]] = -1
-        return Lists(positions, scores * (positions >= 0)).compacted().first(length - 1)
+        expanded = Lists(positions, scores * (positions >= 0)).compacted()
+        return settle_ties(expanded, queries).first(top)
 
     def _propose(self, proposed: Table, span: slice) -> dict[str, bool]:
         """The lowest row among an item and its copies, which end at its list's last wide gap."""

@@ -28,7 +28,6 @@ WIDTH, SHARPNESS = 8.0, 1.8
 ALPHA = 0.9
 BUDGET = 0.003
 QUERY_GAIN = 2.0  # stands in for the mass that would flow back to an item of the graph
-_SAMPLE_ITEMS = 4096
 _GATHER_QUERIES = 2048
 
 
@@ -93,7 +92,7 @@ class FirstRound:
 
     def _measure_clustering(self, seed: int) -> dict[str, float]:
         neighbors = self.copies.distinct_lists.positions
-        near = neighbors.take(sample_rows(self.space, seed), cached=False)[:, :SHARED_RANK]
+        near = neighbors.take(self.space.sample(seed), cached=False)[:, :SHARED_RANK]
         theirs = neighbors.take(near, cached=False)[..., :SHARED_RANK]
         ends = np.where(near[..., None] >= 0, theirs, -1).reshape(len(near), -1)
         closed, paths = int(np.sum(places_in(near, ends) >= 0)), int(np.sum(ends >= 0))
@@ -113,11 +112,6 @@ class FirstRound:
         seeds, keep = item_seeds(own, near), self.related.length
         found = LocalSolver().solve(self.graph, ALPHA, seeds, own, keep, BUDGET)
         self.related.write(span.start, found)
-
-
-def sample_rows(space: Space, seed: int) -> Array:
-    count = len(space)
-    return np.random.default_rng(seed).choice(count, min(count, _SAMPLE_ITEMS), replace=False)
 
 
 def _scales(distances: Array) -> Array:

@@ -15,7 +15,6 @@ from dask_rerank.ranking.methods.auto.first import (
     RELATED,
     SHARED_RANK,
     FirstRound,
-    sample_rows,
 )
 from dask_rerank.runtime.runner import Job
 from dask_rerank.runtime.shuffle import Key, shuffle
@@ -85,7 +84,7 @@ class Fusion:
 
     def _measure_trust(self, seed: int) -> dict[str, Array]:
         """Noise agrees with no other descriptor on who is near whom."""
-        sample, near = sample_rows(self.rounds[0].space, seed), []
+        sample, near = self.rounds[0].space.sample(seed), []
         for number, first in enumerate(self.rounds):
             lists = first.space.neighbors.take(self.translate(0, sample, into=number))
             near.append(self.translate(number, lists.positions[:, :SHARED_RANK]))

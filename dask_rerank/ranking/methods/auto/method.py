@@ -82,7 +82,7 @@ class Auto(Method):
             return solver.solve(self.graph, ALPHA, seeds, queries.own, top, BUDGET)
         nobody = np.full_like(queries.own, -1)  # a query's leader stands for its copies too
         leaders = solver.solve(self.graph, ALPHA, seeds, nobody, top + 1, BUDGET)
-        return copies.expand(leaders, queries.own)
+        return copies.expand(leaders, queries, top)
 
     def _bonus(self, queries: Queries, related: Lists) -> Array:
         """What the long diffusion blurs: the first round's scores, and who is markedly near."""
