@@ -11,6 +11,7 @@ import zarr
 from dask_rerank.settings import MethodName
 
 METHODS = get_args(MethodName)
+ANY_METRIC_METHODS = tuple(name for name in METHODS if name != "alpha-qe")  # it is cosine only
 FEATURE_METRICS = ("l2", "cosine", "l1", "l0.5", "kld")
 ROOT = Path(__file__).parents[1]
 COMMAND = (sys.executable, "-m", "dask_rerank")

@@ -36,6 +36,7 @@ def test_rows_are_distinct_finite_and_falling(
     method, count, width, levels, new, top, metric, solver
 ):
     rows = np.random.default_rng(count).integers(0, levels, (count + (new or 0), width))
+    metric = "cosine" if method == "alpha-qe" else metric
     if metric == "precomputed":
         rows = oracle.distances(rows[:count], rows)
     queries = rows[count:] if new else None
@@ -54,6 +55,8 @@ def test_rows_keep_the_conventions_on_the_paths_of_large_data(
 
 @pytest.mark.parametrize("solver", ["local", "global"])
 def test_unreached_items_follow_in_plain_order(method, solver):
+    if method == "alpha-qe":
+        pytest.skip("it scores every item")
     island = np.arange(260) % 2
     items = gaussian(260) + 50 * island[:, None]
     found = rerank(items, top="all", method=method, solver=solver)

@@ -6,6 +6,7 @@ import pytest
 from dask_rerank import Index, evaluate, rerank
 from tests import oracle
 from tests.support import (
+    ANY_METRIC_METHODS,
     METHODS,
     assert_well_formed,
     clustered,
@@ -15,10 +16,11 @@ from tests.support import (
 )
 
 every_method = pytest.mark.parametrize("method", METHODS)
+in_l2_order = pytest.mark.parametrize("method", ANY_METRIC_METHODS)
 every_solver = pytest.mark.parametrize("solver", ["local", "global"])
 
 
-@every_method
+@in_l2_order
 @every_solver
 def test_far_blobs_and_an_outlier_rank_their_own_blob_first(method, solver):
     blob = np.repeat([0, 1, 2], [20, 20, 1])
@@ -30,7 +32,7 @@ def test_far_blobs_and_an_outlier_rank_their_own_blob_first(method, solver):
     assert (found.indices[:40, -1] == 40).all()
 
 
-@every_method
+@in_l2_order
 @pytest.mark.parametrize("metric", ["l2", "l1"])
 def test_scaling_and_shifting_keep_the_ranking(method, metric):
     # On this grid float32 holds the shifted values exactly.
@@ -42,7 +44,7 @@ def test_scaling_and_shifting_keep_the_ranking(method, metric):
         assert np.mean(found == expected) >= 0.97
 
 
-@every_method
+@in_l2_order
 @every_solver
 @pytest.mark.parametrize("distance", [1e2, 1e4])
 def test_a_far_query_finds_the_nearest_class_as_plain_order_does(method, solver, distance):
@@ -68,7 +70,7 @@ def test_twins_return_each_other_first(method, solver):
     assert found.indices[:2, 0].tolist() == [1, 0]
 
 
-@every_method
+@in_l2_order
 def test_thousands_of_copies_rank_each_other_first(method):
     items = np.concatenate([gaussian(100) + 6, np.ones((5000, 8))])
     found = rerank(items, top=20, method=method, exact=False)

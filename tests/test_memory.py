@@ -7,6 +7,7 @@ import pytest
 
 from tests import oracle
 from tests.support import (
+    ANY_METRIC_METHODS,
     COMMAND,
     METHODS,
     assert_well_formed,
@@ -32,13 +33,13 @@ def assert_runs_within(limit, *arguments):
     assert peak * (1 if sys.platform == "darwin" else 1024) <= limit
 
 
-def full_size(*values):
-    return [pytest.param(*values, method, marks=pytest.mark.long) for method in METHODS]
+def full_size(methods, *values):
+    return [pytest.param(*values, method, marks=pytest.mark.long) for method in methods]
 
 
 @pytest.mark.parametrize(
     ("count", "width", "limit", "method"),
-    [(24_000, 4, 512 * MB, "auto"), *full_size(94_000, 64, 2000 * MB)],
+    [(24_000, 4, 512 * MB, "auto"), *full_size(METHODS, 94_000, 64, 2000 * MB)],
 )
 def test_features_are_ranked_and_evaluated_within_the_limit(count, width, limit, method, tmp_path):
     items, labels = labelled_clusters(count, width, classes=count // 200, spread=5)
@@ -51,7 +52,8 @@ def test_features_are_ranked_and_evaluated_within_the_limit(count, width, limit,
 
 
 @pytest.mark.parametrize(
-    ("count", "limit", "method"), [(11_500, 512 * MB, "plain"), *full_size(20_000, 512 * MB)]
+    ("count", "limit", "method"),
+    [(11_500, 512 * MB, "plain"), *full_size(ANY_METRIC_METHODS, 20_000, 512 * MB)],
 )
 def test_a_matrix_larger_than_the_limit_is_read_by_rows(count, limit, method, tmp_path):
     points, path, out = gaussian(count, 1), tmp_path / "matrix.npy", tmp_path / "out"

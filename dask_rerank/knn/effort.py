@@ -9,7 +9,7 @@ import numpy as np
 
 from dask_rerank.arrays import Array, ceil_div, places_in, spans
 from dask_rerank.kernels.best import Best
-from dask_rerank.knn.space import Space
+from dask_rerank.knn.space import Beam, Space, parents_of
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.bundles import read_bundle, write_bundle
 from dask_rerank.storage.folder import Folder
@@ -24,6 +24,13 @@ WORTHWHILE_SHARE = 0.4  # of the cells; past it, scanning everything in order is
 
 def exact_is_cheap(count: int, width: int) -> bool:
     return count * count * (width + _PAIR_OVERHEAD) <= _CHEAP_EXACT
+
+
+def _ladder(limit: int) -> list[int]:
+    steps = [2]
+    while steps[-1] < limit:
+        steps.append(ceil(steps[-1] * 1.15))
+    return steps[:-1]
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,8 @@ class Sample:
 
     def effort_needed(self, job: Job, space: Space) -> dict[str, Any]:
         [found] = job.map("measure recall/probes", self._least_effort, [space])
-        return {name: value.item() for name, value in found.items()}
+        beam = Beam(int(found["groups"]), bool(found["anchored"]))
+        return {"probes": int(found["probes"]), "beam": beam._asdict()}
 
     def stored_recall(self, job: Job, space: Space, attempt: str) -> float:
         [found] = job.map(f"measure recall/check-{attempt}", self._stored_recall, [space])
@@ -75,19 +83,21 @@ class Sample:
     def _least_effort(self, space: Space) -> dict[str, Any]:
         """A search finds exactly those true neighbours that lie in the cells it probes."""
         queries = self._queries()[0]
-        ends = space.items.children["cells"]["ranges"].read()[:, 1]
         truth = read_bundle(self.folder, "truth")["positions"]
-        true_cells = np.searchsorted(ends, truth, side="right")
-        probes, ways = 2, (True, False) if "groups" in space.items.children else (False,)
-        while probes < space.cell_count:
-            for anchored in ways:  # anchored first: it reads far fewer chunks
-                probed = space.route(queries, probes, anchored=anchored)
-                recalls = np.mean(places_in(probed, true_cells) >= 0, axis=1)
-                # Two standard errors of margin, so that the target holds beyond the sample.
-                if recalls.mean() - 2 * recalls.std() / np.sqrt(len(recalls)) >= TARGET_RECALL:
-                    return {"probes": probes, "anchored": anchored}
-            probes = ceil(probes * 1.15)
-        return {"probes": probes, "anchored": False}
+        true_cells = parents_of(space.items.children["cells"], truth)
+
+        def suffices(probes: int, beam: Beam) -> bool:
+            recalls = np.mean(places_in(space.route(queries, probes, beam), true_cells) >= 0, 1)
+            # Two standard errors of margin, so that the target holds beyond the sample.
+            return bool(recalls.mean() - 2 * recalls.std() / len(recalls) ** 0.5 >= TARGET_RECALL)
+
+        ladder, ways = _ladder(space.cell_count), {"groups" in space.items.children, False}
+        # Anchored first, since it reads far fewer chunks.
+        trials = ((n, Beam(8 + n // 2, way)) for n in ladder for way in sorted(ways, reverse=True))
+        most, beam = next((t for t in trials if suffices(*t)), (space.cell_count, Beam()))
+        # It may have been the beam that had to be so wide, and not the probes.
+        probes = next((n for n in ladder if n < most and len(ways) > 1 and suffices(n, beam)), most)
+        return {"probes": probes, **beam._asdict()}
 
     def _stored_recall(self, space: Space) -> dict[str, float]:
         found = space.neighbors.take(self._queries()[1]).values

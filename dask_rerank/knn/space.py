@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,24 @@ from dask_rerank.storage.lists import ListTables, lists_of
 from dask_rerank.storage.table import Table
 
 _BATCH_BYTES = 16 * 2**20
+_BATCH_ENTRIES = 3 * 2**19  # each smaller batch would read the same chunks again
 _DEPTH_EXPONENT = 0.75  # probes grow more slowly than this with the depth of a list
 _FIRST_PROBES = 2
+_ANCHOR_GROUPS = 16
+
+
+class Beam(NamedTuple):
+    """How many groups of cells a search looks in.
+
+    Anchored, they are those around the group of the query's nearest cell. Where there are
+    many clusters, that keeps out other clusters' cells that are near by chance.
+    """
+
+    groups: int = 8
+    anchored: bool = False
+
+    def widened(self, factor: float) -> "Beam":
+        return self._replace(groups=math.ceil(self.groups * max(factor, 1)))
 
 
 @dataclass(frozen=True)
@@ -128,26 +145,20 @@ class Space:
         positions, sums = best.sorted()
         return Lists(positions, self.encoding.distances(sums))
 
-    def route(self, queries: Array, probes: int, *, anchored: bool | None = None) -> Array:
-        """Each query's nearest cells, nearest first, by a beam search down the levels.
-
-        An anchored search looks only in the groups around the query's own. Where there are
-        many clusters, that keeps out cells of other clusters that are near by chance.
-        """
-        cells, *upper = (
-            self.items.children[name] for name in LEVELS if name in self.items.children
-        )
+    def route(self, queries: Array, probes: int, beam: Beam | None = None) -> Array:
+        """Each query's nearest cells, nearest first, among those of the groups in its beam."""
+        cells, *upper = (self.items.children[n] for n in LEVELS if n in self.items.children)
         if not upper:
             return _descend([cells], queries, probes)
-        if anchored is None:
-            anchored = self.items.facts["effort"].get("anchored", False)
-        if anchored:
-            own, numbers = np.unique(_descend(upper, queries, 1), return_inverse=True)
-            groups = _descend(upper, upper[0]["centres"].take(own), 8 + probes // 3)[
-                numbers.ravel()
-            ]
+        if beam is None:
+            effort = self.items.facts["effort"]
+            beam = Beam(**effort.get("beam", {})).widened(probes / (effort["probes"] or 8))
+        if beam.anchored:
+            nearest = self.route(queries, 1, Beam(_ANCHOR_GROUPS))
+            own, numbers = np.unique(parents_of(upper[0], nearest), return_inverse=True)
+            groups = _descend(upper, upper[0]["centres"].take(own), beam.groups)[numbers.ravel()]
         else:
-            groups = _descend(upper, queries, 8 + probes)
+            groups = _descend(upper, queries, beam.groups)
         return _descend([cells], queries, probes, _visits(upper[0], groups))
 
     def cell_visits(self, cells: Array) -> Visits:
@@ -157,7 +168,7 @@ class Space:
         if probes is not None and probes >= self.cell_count:
             probes = None
         found = Lists.empty(len(queries), k)
-        for part in spans(len(queries), max(1, _BATCH_BYTES // (12 * max(k, 2 * (probes or 0))))):
+        for part in spans(len(queries), max(1, _BATCH_ENTRIES // max(k, probes or 0))):
             best = Best.empty(part.stop - part.start, k)
             self._search(queries[part], own[part], best, probes)
             found.assign(part, self.finish(best))
@@ -197,6 +208,12 @@ def _descend(
     else:
         Scanner(centres).scan_ranges(queries, nobody, best, visits)
     return best.sorted().positions
+
+
+def parents_of(level: Catalog, members: Array) -> Array:
+    """The node of this level whose range holds each member of the level below."""
+    ends = CACHE.get((level["ranges"], "ends"), lambda: level["ranges"].read()[:, 1].copy())
+    return np.searchsorted(ends, members, side="right")
 
 
 def _visits(level: Catalog, nodes: Array) -> Visits:
