@@ -13,7 +13,7 @@ from dask_rerank.knn import geometry
 from dask_rerank.knn.lists import create_lists
 from dask_rerank.knn.space import Space
 from dask_rerank.ranking.local import LocalSolver
-from dask_rerank.ranking.methods.auto.copies import Copies
+from dask_rerank.ranking.methods.auto.copies import GAP, Copies
 from dask_rerank.ranking.queries import NewQueries, Queries
 from dask_rerank.ranking.solver import Solver, item_seeds
 from dask_rerank.runtime.runner import Job
@@ -28,6 +28,7 @@ WIDTH, SHARPNESS = 8.0, 1.8
 ALPHA = 0.9
 BUDGET = 0.003
 QUERY_GAIN = 2.0  # stands in for the mass that would flow back to an item of the graph
+_COPY_CLOSENESS = 100  # more than diffusion gives: a query's near-copy comes first
 _GATHER_QUERIES = 2048
 
 
@@ -81,10 +82,13 @@ class FirstRound:
         return solver.solve(self.graph, ALPHA, seeds, queries.own, RELATED, BUDGET)
 
     def closeness(self, queries: Queries) -> Lists:
-        """The neighbours within a query's scale, each with how far within it lies, from 0 to 1."""
+        """The neighbours within a query's scale, each with how far within it lies."""
         near, distances = self.copies.distinct(queries.neighbors, queries.own).first(SCALE_RANK)
         scales = _scales(distances)[:, None]
-        return Lists(near, 1 - np.minimum(distances, scales) / scales)
+        closeness = 1 - np.minimum(distances, scales) / scales
+        if near.shape[1] > 1:
+            closeness[:, 0] += _COPY_CLOSENESS * (distances[:, 0] < GAP * distances[:, 1])
+        return Lists(near, closeness)
 
     def _store_scales(self, span: slice) -> None:
         distances = self.copies.distinct_lists.values.read(span)
