@@ -116,8 +116,8 @@ def test_a_reused_output_is_never_stale(method, succeed):
     save_zarr("items.zarr", ITEMS[::-1])
     succeed(line)
     assert_same(read_results("out"), rerank(ITEMS[::-1], method=method, top=10))
-    succeed(f"{line} --metric l1 --top 4")
-    assert_same(read_results("out"), rerank(ITEMS[::-1], method=method, metric="l1", top=4))
+    succeed(f"{line} --metric cosine --top 4")
+    assert_same(read_results("out"), rerank(ITEMS[::-1], method=method, metric="cosine", top=4))
 
 
 def test_a_rebuilt_index_follows_a_change_of_one_value(succeed):

@@ -35,11 +35,12 @@ def test_far_blobs_and_an_outlier_rank_their_own_blob_first(method, solver):
 @in_l2_order
 @pytest.mark.parametrize("metric", ["l2", "l1"])
 def test_scaling_and_shifting_keep_the_ranking(method, metric):
-    # On this grid float32 holds the shifted values exactly.
-    items = np.round(clustered(250) * 512) / 512
-    expected = rerank(items, top=20, method=method, metric=metric).indices
-    for changed in (items * 1e-6, items * 1e6, items + 1e4, items.astype(float) + 1e10):
-        found = rerank(changed, top=20, method=method, metric=metric).indices
+    # On a grid float32 holds shifted values exactly, but l1 has ties that scaling would break.
+    items = clustered(250)
+    grid = np.round(items * 512) / 512
+    scaled = [(items, items * 1e-6), (items, items * 1e6)]
+    for pair in [*scaled, (grid, grid + 1e4), (grid, grid.astype(float) + 1e10)]:
+        expected, found = (rerank(x, top=20, method=method, metric=metric).indices for x in pair)
         assert shared(found, expected) >= 0.995
         assert np.mean(found == expected) >= 0.97
 
@@ -127,8 +128,12 @@ def test_opposite_and_zero_vectors_keep_their_order_under_cosine(method):
     items = np.concatenate([near, -near, np.zeros((1, 8))])
     found = rerank(items, top="all", method=method, metric="cosine")
     assert_well_formed(found, 141, 140)
-    assert (found.indices[:70, :69] < 70).all()
-    assert (found.indices[:70, 69] == 140).all()
+    places = np.full(70, 69)
+    if method == "k-reciprocal":  # the zero vector is smoothed with its nearest, and joins them
+        dense = oracle.k_reciprocal(oracle.distances(items, items, "cosine")) + 2 * np.eye(141)
+        places = np.argmax(np.argsort(dense[:70]) == 140, axis=1)
+    np.testing.assert_array_equal(np.argmax(found.indices[:70] == 140, axis=1), places)
+    assert np.isin(found.indices[:70, :70], [*range(70), 140]).all()
 
 
 @every_method
