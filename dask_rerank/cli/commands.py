@@ -19,7 +19,6 @@ from dask_rerank.cli.options import (
     Options,
     Out,
     Queries,
-    label_group,
     neighbor_group,
     option,
     ranking_group,
@@ -28,6 +27,7 @@ from dask_rerank.cli.options import (
     symbol_group,
 )
 from dask_rerank.cli.progress import show_progress
+from dask_rerank.cli.truth import label_group
 from dask_rerank.errors import SettingsError
 from dask_rerank.settings import DEFAULT_TOP, Resources
 

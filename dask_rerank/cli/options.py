@@ -16,7 +16,7 @@ from dask_rerank.settings import (
 Options = dict[str, Any]
 
 _NEIGHBORS, _PAPERS = "Neighbours", "Advanced: the papers' symbols"
-_RESOURCES, _LABELS, _VERSIONS = "Where it runs", "Labels", "Versions"
+_RESOURCES, _VERSIONS = "Where it runs", "Versions"
 
 
 def option(help: str, *names: str, panel: str | None = None, **extra: Any) -> Any:
@@ -104,17 +104,6 @@ def ranking_group(
     ] = "local",
 ) -> Options:
     return {"top": int(top) if top.isdecimal() else top, "solver": solver}
-
-
-def label_group(
-    labels: Annotated[str | None, option("A class label for each item.", panel=_LABELS)] = None,
-    query_labels: Annotated[str | None, option("One for each new query.", panel=_LABELS)] = None,
-    measure: Annotated[
-        list[str] | None,
-        option("map, map@N, p@N, recall@N or bullseye@N. Repeatable.", panel=_LABELS),
-    ] = None,
-) -> Options:
-    return {"labels": labels, "query_labels": query_labels, "measures": measure or ()}
 
 
 def retention_group(
