@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dask_rerank.arrays import Array, indices_of, offsets_of
-from dask_rerank.kernels.push import Subgraph
+from dask_rerank.kernels.push import Subgraph, renumber
 from dask_rerank.storage.cache import CACHE
 from dask_rerank.storage.catalog import Catalog
 
@@ -35,8 +35,12 @@ class Region(NamedTuple):
 
     def local(self, positions: Array) -> Array:
         """The local number of each position. -1 stays -1."""
-        blocks = positions // self.block_rows
-        return np.asarray(self.bases.take(blocks) + (positions & self.masks.take(blocks)))
+        numbers = np.empty(positions.shape, np.int32)
+        self.renumber(positions.ravel(), numbers.reshape(-1))
+        return numbers
+
+    def renumber(self, positions: Array, numbers: Array) -> None:
+        renumber(positions, self.bases, self.masks, self.block_rows.bit_length() - 1, numbers)
 
 
 @dataclass(frozen=True)
@@ -150,5 +154,6 @@ class Graph:
             lengths, columns, weights = self.block(number) if cached else self.read_block(number)
             edges, row = slice(firsts[slot], firsts[slot + 1]), bases[number]
             subgraph.starts[row : row + len(lengths) + 1] = firsts[slot] + offsets_of(lengths)
-            subgraph.columns[edges], subgraph.weights[edges] = region.local(columns), weights
+            region.renumber(columns, subgraph.columns[edges])
+            subgraph.weights[edges] = weights
         return region

@@ -12,7 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba notices edits only to a kernel's own file, so the files that kernels share are
 # worked into the name under which each one is cached.
-_SHARED = ("simd.py", "tile.py", "best.py")
+_SHARED = ("simd.py", "tile.py", "best.py", "sieve.py")
 _STAMP = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
 
 
@@ -25,7 +25,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def inlined(function: Function) -> Function:
+def inlined(function: Function, **options: Any) -> Function:
     """A helper for hot loops. It may not allocate, which spares it reference counting."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options |= {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
+
+
+def reassociated(function: Function) -> Function:
+    """A helper whose sums may be added in any order, so that they vectorise."""
+    return inlined(function, fastmath={"reassoc", "contract"})

@@ -5,7 +5,7 @@ order and a lane pushes only its own excess, so a query's solution is the same b
 queries it is grouped with.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,13 @@ class Subgraph(NamedTuple):
     sinks: int
 
 
+@kernel
+def renumber(positions: Array, bases: Array, masks: Array, shift: int, numbers: Array) -> None:
+    for entry, position in enumerate(positions):
+        block = position >> shift
+        numbers[entry] = bases[block] + (position & masks[block])
+
+
 class Seeds(NamedTuple):
     """Each query's right-hand side y, and a bonus that is added to its solution afterwards."""
 
@@ -56,10 +63,7 @@ class Seeds(NamedTuple):
 
 
 class Stopping(NamedTuple):
-    """With ``depth`` 0 the threshold is ``share`` itself.
-
-    Otherwise it falls until it is at most ``share`` of the query's ``depth``-th best score.
-    """
+    """The threshold falls until it is at most ``share`` of the query's ``depth``-th best score."""
 
     share: float
     depth: int
@@ -73,6 +77,15 @@ class _Workspace(NamedTuple):
     touched: Array
     thresholds: Array
     lanes: Array
+
+
+Steps = tuple[np.float32, np.float32]
+
+
+def relaxed(alpha: float) -> Steps:
+    """Alpha, and the factor by which each push overshoots."""
+    # The optimum for a tight solve overshoots more than a loose one can use.
+    return np.float32(alpha), np.float32(1 + 0.8 * (2 / (1 + np.sqrt(1 - alpha**2)) - 1))
 
 
 def solve_locally(
@@ -102,10 +115,7 @@ def solve_locally(
     order = np.empty(len(own), np.int64)
     _group_neighbors(seeds.positions, np.full(nodes, -1, np.int32), order)
     leaky, filled = np.zeros(len(own), np.bool_), np.zeros(graph.sinks, np.bool_)
-    # The optimum for a tight solve overshoots more than a loose one can use.
-    relaxation = 1 + 0.8 * (2 / (1 + np.sqrt(1 - alpha**2)) - 1)
-    steps = np.float32(alpha), np.float32(relaxation)
-    _solve(graph, steps, seeds, own, gains, stop, order, work, best, leaky, filled)
+    _solve(graph, relaxed(alpha), seeds, own, gains, stop, order, work, best, leaky, filled)
     return leaky, filled
 
 
@@ -129,7 +139,7 @@ def _group_neighbors(seeds: Array, query_at: Array, order: Array) -> None:
 
 
 @inlined
-def _push_until_quiet(graph: Subgraph, steps: Any, work: _Workspace, touched: int) -> int:
+def _push_until_quiet(graph: Subgraph, steps: Steps, work: _Workspace, touched: int) -> int:
     starts, columns, weights, positions, _ = graph
     residual, solution, marked, seen = work[:4]
     alpha, relaxation, thresholds = splat(steps[0]), splat(steps[1]), load(work.thresholds, 0)
@@ -184,7 +194,7 @@ def _tighten(work: _Workspace, touched: int, stop: Stopping) -> bool:
 @kernel
 def _solve(
     graph: Subgraph,
-    steps: Any,
+    steps: Steps,
     seeds: Seeds,
     own: Array,
     gains: Array,
@@ -207,14 +217,13 @@ def _solve(
                     work.solution[node, lane] += seeds.bonus[query, place]
                     work.marked[node] = 1
                     largest = max(largest, seeds.values[query, place])
-            first_threshold = _FIRST_THRESHOLD * largest if stop.depth else stop.share
-            work.thresholds[lane] = max(first_threshold, SMALLEST_SCORE)
+            work.thresholds[lane] = max(_FIRST_THRESHOLD * largest, SMALLEST_SCORE)
             bounds[lane] = SMALLEST_SCORE
 
         touched, unfinished = 0, True
         while unfinished:
             touched = _push_until_quiet(graph, steps, work, touched)
-            unfinished = stop.depth > 0 and _tighten(work, touched, stop)
+            unfinished = _tighten(work, touched, stop)
 
         for node in work.touched[:touched]:
             scores = load(work.solution, node) + load(work.residual, node)

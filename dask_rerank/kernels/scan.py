@@ -6,28 +6,40 @@ import numpy as np
 
 from dask_rerank.arrays import Array, aligned_zeros, ceil_div
 from dask_rerank.kernels.best import Best, offer
-from dask_rerank.kernels.compiler import kernel
-from dask_rerank.kernels.simd import lowest_bit
-from dask_rerank.kernels.tile import PANEL_ITEMS, TILE_QUERIES, measure_tile
+from dask_rerank.kernels.compiler import inlined, kernel
+from dask_rerank.kernels.sieve import Sieve, encode_query, limit_on_grid, sift_tile
+from dask_rerank.kernels.simd import LANES, lane_sum, load, lowest_bit, multiply_add, splat
+from dask_rerank.kernels.tile import PANEL_ITEMS, SQUARES, TILE_QUERIES, measure_tile
 
 _CACHED_BYTES = 256 * 1024  # of panels, kept in the L2 cache while queries stream past
+_SIEVED_WIDTH = 24  # below it, measuring every pair costs less than sifting them
 
 
 class Panels(NamedTuple):
-    """Consecutive items, transposed in groups so that one load serves a whole group."""
+    """Consecutive items, transposed in groups so that one load serves a whole group.
+
+    Packed for a search by squares, they may be held as ``rows`` with a ``sieve`` instead.
+    """
 
     values: Array
     ties: Array
     first: int
+    rows: Array
+    sieve: Sieve
 
     @classmethod
-    def pack(cls, items: Array, first: int = 0, ties: Array | None = None) -> "Panels":
-        count, width = items.shape
-        values = aligned_zeros(ceil_div(count, PANEL_ITEMS), width, PANEL_ITEMS)
-        _transpose(np.require(items, requirements=["C", "W"]), values)
+    def pack(
+        cls, items: Array, first: int = 0, ties: Array | None = None, search: int | None = None
+    ) -> "Panels":
+        """``search`` is the term by which `scan` will measure them."""
+        items = np.require(items, requirements=["C", "W"])
         if ties is None:
-            ties = np.arange(first, first + count, dtype=np.int32)
-        return cls(values, ties, first)
+            ties = np.arange(first, first + len(items), dtype=np.int32)
+        sieved = search == SQUARES and items.shape[1] >= _SIEVED_WIDTH
+        rows, others = (items, items[:0]) if sieved else (items[:0].copy(), items)
+        values = aligned_zeros(ceil_div(len(others), PANEL_ITEMS), items.shape[1], PANEL_ITEMS)
+        _transpose(others, values)
+        return cls(values, ties, first, rows, Sieve.of(rows))
 
 
 class Visits(NamedTuple):
@@ -61,39 +73,127 @@ def _transpose(items: Array, panels: Array) -> None:
                 panels[panel, column, item] = group[item, column]
 
 
+class _Tile(NamedTuple):
+    """Scratch space for the queries that meet the panels together."""
+
+    chosen: Array
+    hits: Array
+    sums: Array
+    codes: Array
+    norms: Array
+    moved: Array
+    limits: Array
+    grid_sums: Array
+
+
 @kernel
 def scan(term: int, panels: Panels, queries: Array, own: Array, visits: Visits, best: Best) -> None:
     """Offer ``best`` every visited pair, except each query's ``own`` position."""
-    values, ties, first = panels
-    chosen = np.empty(TILE_QUERIES, np.int64)
-    hits = np.empty(TILE_QUERIES, np.int64)
-    sums = np.empty((TILE_QUERIES, PANEL_ITEMS), np.float32)
-    stride = max(1, _CACHED_BYTES // (4 * PANEL_ITEMS * values.shape[1]))
+    sieved, width = len(panels.rows) > 0, queries.shape[1]
+    tile = _Tile(
+        np.empty(TILE_QUERIES, np.int64),
+        np.empty(TILE_QUERIES, np.int64),
+        np.empty((TILE_QUERIES, PANEL_ITEMS), np.float32),
+        np.zeros((TILE_QUERIES, width + width % 2), np.int16),
+        np.empty(TILE_QUERIES, np.int64),
+        np.empty(TILE_QUERIES, np.float64),
+        np.empty(TILE_QUERIES, np.int32),
+        np.empty((TILE_QUERIES, PANEL_ITEMS), np.int32),
+    )
+    stride = PANEL_ITEMS * max(8, _CACHED_BYTES // ((2 if sieved else 4) * PANEL_ITEMS * width))
     for run in range(len(visits.ranges)):
-        low = max(visits.ranges[run, 0] - first, 0)
-        high = min(visits.ranges[run, 1] - first, len(ties))
-        end_panel = (high + PANEL_ITEMS - 1) // PANEL_ITEMS
+        low = max(visits.ranges[run, 0] - panels.first, 0)
+        high = min(visits.ranges[run, 1] - panels.first, len(panels.ties))
         end_visit = visits.starts[run + 1]
-        for first_panel in range(low // PANEL_ITEMS, end_panel, stride):
+        for start in range(low - low % PANEL_ITEMS, high, stride):
+            items = max(start, low), min(start + stride, high)
             for visit in range(visits.starts[run], end_visit, TILE_QUERIES):
                 count = min(TILE_QUERIES, end_visit - visit)
                 for slot in range(TILE_QUERIES):
-                    chosen[slot] = visits.queries[visit + min(slot, count - 1)]
-                for panel in range(first_panel, min(first_panel + stride, end_panel)):
-                    if not measure_tile(
-                        term, values, panel, queries, chosen, best.bounds, sums, hits
-                    ):
-                        continue
-                    base = panel * PANEL_ITEMS
-                    inside = (1 << min(high - base, PANEL_ITEMS)) - (1 << max(low - base, 0))
-                    for slot in range(count):
-                        query, bits = chosen[slot], hits[slot] & inside
-                        while bits:
-                            lane = lowest_bit(bits)
-                            bits &= bits - 1
-                            item = base + lane
-                            if first + item != own[query]:
-                                offer(best, query, sums[slot, lane], ties[item], first + item)
+                    tile.chosen[slot] = visits.queries[visit + min(slot, count - 1)]
+                if sieved:
+                    _sift(panels, items, queries, own, tile, count, best)
+                else:
+                    _measure(term, panels, items, queries, own, tile, count, best)
+
+
+@inlined
+def _lanes_within(items: tuple[int, int], base: int) -> int:
+    return (1 << min(items[1] - base, PANEL_ITEMS)) - (1 << max(items[0] - base, 0))
+
+
+@inlined
+def _measure(
+    term: int,
+    panels: Panels,
+    items: tuple[int, int],
+    queries: Array,
+    own: Array,
+    tile: _Tile,
+    count: int,
+    best: Best,
+) -> None:
+    chosen, hits, sums = tile[:3]
+    for panel in range(items[0] // PANEL_ITEMS, (items[1] + PANEL_ITEMS - 1) // PANEL_ITEMS):
+        if not measure_tile(term, panels.values, panel, queries, chosen, best.bounds, sums, hits):
+            continue
+        for slot in range(count):
+            query, bits = chosen[slot], hits[slot] & _lanes_within(items, panel * PANEL_ITEMS)
+            while bits:
+                lane = lowest_bit(bits)
+                bits &= bits - 1
+                item = panel * PANEL_ITEMS + lane
+                if panels.first + item != own[query]:
+                    offer(best, query, sums[slot, lane], panels.ties[item], panels.first + item)
+
+
+@inlined
+def _sift(
+    panels: Panels,
+    items: tuple[int, int],
+    queries: Array,
+    own: Array,
+    tile: _Tile,
+    count: int,
+    best: Best,
+) -> None:
+    sieve, (chosen, hits, _, codes, norms, moved, limits, sums) = panels.sieve, tile
+    limits[count:] = np.iinfo(np.int32).min
+    for slot in range(count):
+        norms[slot], moved[slot] = encode_query(sieve, queries[chosen[slot]], codes[slot])
+        limits[slot] = limit_on_grid(sieve, best.bounds[chosen[slot]], norms[slot], moved[slot])
+    for panel in range(items[0] // PANEL_ITEMS, (items[1] + PANEL_ITEMS - 1) // PANEL_ITEMS):
+        if not sift_tile(sieve.codes, sieve.norms, panel, codes, limits, sums, hits):
+            continue
+        for slot in range(count):
+            query, bits = chosen[slot], hits[slot] & _lanes_within(items, panel * PANEL_ITEMS)
+            while bits:
+                lane = lowest_bit(bits)
+                bits &= bits - 1
+                item = panel * PANEL_ITEMS + lane
+                if sums[slot, lane] <= limits[slot] and panels.first + item != own[query]:
+                    exact = _squared_distance(panels.rows[item], queries[query])
+                    offer(best, query, exact, panels.ties[item], panels.first + item)
+                    limits[slot] = limit_on_grid(
+                        sieve, best.bounds[query], norms[slot], moved[slot]
+                    )
+
+
+@inlined
+def _squared_distance(item: Array, query: Array) -> float:
+    even = odd = splat(0)
+    vectors = len(item) // LANES
+    for vector in range(0, vectors - 1, 2):
+        first = load(item, vector) - load(query, vector)
+        second = load(item, vector + 1) - load(query, vector + 1)
+        even, odd = multiply_add(first, first, even), multiply_add(second, second, odd)
+    if vectors % 2:
+        last = load(item, vectors - 1) - load(query, vectors - 1)
+        even = multiply_add(last, last, even)
+    total: float = lane_sum(even + odd)
+    for column in range(vectors * LANES, len(item)):
+        total += (item[column] - query[column]) * (item[column] - query[column])
+    return total
 
 
 def measure_all(term: int, panels: Panels, queries: Array) -> Array:

@@ -96,6 +96,21 @@ def multiply_add(_typing: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 @typed_intrinsic
+def lane_sum(_typing: Any, vector: Any) -> Any:
+    """By halves, so that the order is the same on every CPU."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        total = args[0]
+        while (half := total.type.count // 2) > 0:
+            kind = ir.VectorType(ir.IntType(32), half)
+            halves = (ir.Constant(kind, list(range(first, first + half))) for first in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, h) for h in halves))
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return types.float32(_lanes), emit
+
+
+@typed_intrinsic
 def lanes_above(_typing: Any, vector: Any, limit: Any) -> Any:
     """One bit for each lane in which ``vector > limit``."""
 

@@ -16,10 +16,9 @@ from dask_rerank.kernels.simd import as_bits, broadcast, call_llvm, data_of, typ
 
 SQUARES, ABSOLUTES, ROOTS, DIVERGENCES = range(4)
 
-PANEL_ITEMS = 32
 _CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
-# As many queries as leave all the running sums in registers.
-TILE_QUERIES = 8 if "+avx512f" in _CPU_FEATURES else 2
+# As large a tile as leaves all the running sums in registers.
+PANEL_ITEMS, TILE_QUERIES = (32, 8) if "+avx512f" in _CPU_FEATURES else (16, 5)
 
 _PANEL = ir.VectorType(ir.FloatType(), PANEL_ITEMS)
 _INT = ir.IntType(64)

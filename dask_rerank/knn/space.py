@@ -50,11 +50,11 @@ class Scanner:
     def scan_all(self, queries: Array, own: Array, best: Best, chunks: Iterable[int]) -> None:
         visits, term = Visits.everything(len(queries)), METRICS[self.metric].term
         for number in chunks:
-            scan(term, self.panels(number), queries, own, visits, best)
+            scan(term, self.panels(number, term), queries, own, visits, best)
 
     def scan_ranges(self, queries: Array, own: Array, best: Best, visits: Visits) -> None:
         """``visits`` must be in ascending order."""
-        ranges, starts, visitors = visits
+        (ranges, starts, visitors), term = visits, METRICS[self.metric].term
         filled = ranges[:, 1] > ranges[:, 0]
         lows, highs = ((ranges[filled] - [0, 1]) // self.table.chunk_rows).T
         edges = np.bincount(lows, minlength=highs.max(initial=0) + 2)
@@ -64,15 +64,16 @@ class Scanner:
             first = np.searchsorted(ranges[:, 1], span.start, side="right")
             last = np.searchsorted(ranges[:, 0], span.stop)
             part = Visits(ranges[first:last], starts[first : last + 1], visitors)
-            scan(METRICS[self.metric].term, self.panels(number), queries, own, part, best)
+            scan(term, self.panels(number, term), queries, own, part, best)
 
-    def panels(self, number: int) -> Panels:
+    def panels(self, number: int, search: int | None = None) -> Panels:
         def pack() -> Panels:
             span = self.table.chunk_span(number)
             ties = self.ties.take(indices_of(span)) if self.ties else None
-            return Panels.pack(METRICS[self.metric].lift(self.table.read(span)), span.start, ties)
+            items = METRICS[self.metric].lift(self.table.read(span))
+            return Panels.pack(items, span.start, ties, search)
 
-        return CACHE.get((self, number), pack)
+        return CACHE.get((self, number, search), pack)
 
 
 @dataclass(frozen=True)

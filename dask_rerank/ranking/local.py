@@ -7,13 +7,16 @@ import numpy as np
 
 from dask_rerank.arrays import Array, Lists
 from dask_rerank.errors import MemoryLimitError
-from dask_rerank.graph.stored import EDGE_BYTES, Graph
+from dask_rerank.graph.stored import EDGE_BYTES, Graph, Region
 from dask_rerank.kernels.best import Best
+from dask_rerank.kernels.budgeted import solve_within_budget
 from dask_rerank.kernels.push import Seeds, Stopping, solve_locally
 from dask_rerank.runtime.memory import format_size, limit_for
 
 REGION_BLOCKS = 32  # a budgeted solve keeps to this many, whatever the memory
 NODE_BYTES = 156  # two 16-lane vectors, and bookkeeping
+
+Blocks = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -35,29 +38,29 @@ class LocalSolver:
         keep: int,
         budget: float | None = None,
     ) -> Lists:
-        stop = Stopping(budget, 0) if budget else Stopping(self.tolerance * (1 - alpha), keep + 1)
         found = Lists.empty(len(own), keep)
         for blocks, queries in _by_region(graph, seeds.positions[:, 0]):
-            while len(queries):
-                region, best = graph.region(blocks), Best.empty(len(queries), keep)
-                chosen = seeds.select(queries)
-                local = chosen._replace(positions=region.local(chosen.positions))
-                leaky, sinks = solve_locally(
-                    region.subgraph, alpha, local, own[queries], graph.gains(blocks), stop, best
-                )
-                ranked = best.scores()
-                if budget:
-                    others = np.s_[:, int(np.any(chosen.positions[:, 0] == own[queries])) :]
-                    outside = local.positions[others] >= len(region.subgraph.positions)
-                    found.assign(queries, _keep_places(ranked, chosen.positions[others], outside))
-                    break
-                found.assign(queries, ranked)
-                queries = queries[leaky]
-                del region
-                blocks = self._grow(graph, blocks, np.flatnonzero(sinks))
+            task = graph, blocks, alpha, seeds.select(queries), own[queries], keep
+            found.assign(queries, _budgeted(*task, budget) if budget else self._closed_form(*task))
         return found
 
-    def _grow(self, graph: Graph, blocks: tuple[int, ...], wanted: Array) -> tuple[int, ...]:
+    def _closed_form(
+        self, graph: Graph, blocks: Blocks, alpha: float, seeds: Seeds, own: Array, keep: int
+    ) -> Lists:
+        stop = Stopping(self.tolerance * (1 - alpha), keep + 1)
+        found, pending = Lists.empty(len(own), keep), np.arange(len(own))
+        while len(pending):
+            region, best = graph.region(blocks), Best.empty(len(pending), keep)
+            local = _in_region(region, seeds.select(pending))
+            leaky, sinks = solve_locally(
+                region.subgraph, alpha, local, own[pending], graph.gains(blocks), stop, best
+            )
+            found.assign(pending, best.scores())
+            del region
+            pending, blocks = pending[leaky], self._grow(graph, blocks, np.flatnonzero(sinks))
+        return found
+
+    def _grow(self, graph: Graph, blocks: Blocks, wanted: Array) -> Blocks:
         grown = sorted({*blocks, *wanted.tolist()})
         size = (
             graph.block_edges[grown].sum() * EDGE_BYTES + len(grown) * graph.block_rows * NODE_BYTES
@@ -70,7 +73,22 @@ class LocalSolver:
         return tuple(grown)
 
 
-def _by_region(graph: Graph, anchors: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
+def _budgeted(
+    graph: Graph, blocks: Blocks, alpha: float, seeds: Seeds, own: Array, keep: int, budget: float
+) -> Lists:
+    region, best = graph.region(blocks), Best.empty(len(own), keep)
+    local = _in_region(region, seeds)
+    solve_within_budget(region.subgraph, alpha, local, own, graph.gains(blocks), budget, best)
+    others = np.s_[:, int(np.any(seeds.positions[:, 0] == own)) :]
+    outside = local.positions[others] >= len(region.subgraph.positions)
+    return _keep_places(best.scores(), seeds.positions[others], outside)
+
+
+def _in_region(region: Region, seeds: Seeds) -> Seeds:
+    return seeds._replace(positions=region.local(seeds.positions))
+
+
+def _by_region(graph: Graph, anchors: Array) -> Iterator[tuple[Blocks, Array]]:
     """Each region with its queries, which are in the order of their first seeds."""
     order = np.argsort(anchors, kind="stable")
     order = order[anchors[order] >= 0]

@@ -79,7 +79,7 @@ def _newcomers(space: Space, span: slice, bucket: Bucket) -> Lists:
     added = [np.empty(0, np.int32)]
     for piece in bucket.pieces(space.batch_rows):
         records, first = piece.read(), sum(map(len, added))
-        panels = Panels.pack(space.lift(records["vector"]), first)
+        panels = Panels.pack(space.lift(records["vector"]), first, search=term)
         added.append(records["position"].copy())
         for part in spans(len(best.keys), space.batch_rows):
             items = space.items["features"].read(
