@@ -4,6 +4,8 @@ A loose solve pushes from a few hundred nodes, which even neighbouring queries h
 vector lanes would mostly carry zeros, in sixteen times the memory.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dask_rerank.arrays import Array
@@ -13,48 +15,62 @@ from dask_rerank.kernels.push import SMALLEST_SCORE, Seeds, Steps, Subgraph, rel
 
 _TRACE = np.float32(1e-37)  # keeps the residual of a touched node from being zero
 
+Counts = tuple[np.uint64, np.uint64]  # of the nodes touched, and of those put into the ring
+
+
+class _Workspace(NamedTuple):
+    residual: Array
+    solution: Array
+    touched: Array
+    ring: Array  # the nodes that wait to be pushed
+    budget: np.float32
+
 
 def solve_within_budget(
     graph: Subgraph, alpha: float, seeds: Seeds, own: Array, gains: Array, budget: float, best: Best
 ) -> None:
-    """Like `solve_locally`, but push positive residuals only, until none exceeds ``budget``."""
+    """Like `solve_locally`, but push until no residual exceeds ``budget``."""
     nodes = len(graph.positions) + graph.sinks
-    work = (
+    work = _Workspace(
         np.zeros(nodes, np.float32),
         np.zeros(nodes, np.float32),
         np.empty(nodes + 1, np.uint32),
-        np.empty(1 << nodes.bit_length(), np.uint32),
+        np.empty(4 << max(nodes.bit_length(), 10), np.uint32),  # a few nodes wait twice
+        np.float32(budget),
     )
-    _solve(graph, relaxed(alpha), seeds, own, gains, np.float32(budget), work, best)
-
-
-Work = tuple[Array, Array, Array, Array]  # residual, solution, touched nodes, and a ring of waiting
-Counts = tuple[np.uint64, np.uint64]  # of the nodes touched, and of those put into the ring
+    _solve(graph, relaxed(alpha), seeds, own, gains, work, best)
 
 
 @inlined
-def _add(work: Work, counts: Counts, node: np.uint32, amount: float, budget: float) -> Counts:
-    """A residual only grows until it is pushed, so its node waits at most once."""
-    (residual, _, touched, ring), (seen, queued) = work, counts
-    old = residual[node]
-    residual[node] = new = old + amount + _TRACE
-    touched[seen] = ring[queued & np.uint64(len(ring) - 1)] = node
-    return seen + np.uint64(old == 0), queued + np.uint64((new > budget) & (old <= budget))
+def _add(work: _Workspace, counts: Counts, nodes: Array, shares: Array, total: float) -> Counts:
+    """Add to these nodes' residuals, and queue those that come to exceed the budget."""
+    (residual, _, touched, ring, budget), (seen, queued) = work, counts
+    mask = np.uint64(len(ring) - 1)
+    for entry in range(len(nodes)):
+        node = np.uint32(nodes[entry])
+        old = residual[node]
+        residual[node] = new = old + shares[entry] * total + _TRACE
+        touched[seen] = ring[queued & mask] = node
+        seen += np.uint64(old == 0)
+        queued += np.uint64((abs(new) > budget) & (abs(old) <= budget))
+    return seen, queued
 
 
 @inlined
-def _push_all(graph: Subgraph, steps: Steps, budget: float, work: Work, counts: Counts) -> int:
-    (starts, columns, weights, positions, _), (residual, solution, _, ring) = graph, work
-    head, one = np.uint64(0), np.uint64(1)
+def _push_all(graph: Subgraph, steps: Steps, work: _Workspace, counts: Counts) -> int:
+    (starts, columns, weights, positions, _), (alpha, relaxation) = graph, steps
+    residual, solution, _, ring, budget = work
+    head, one, mask = np.uint64(0), np.uint64(1), np.uint64(len(ring) - 1)
     while head < counts[1]:
-        node = ring[head & np.uint64(len(ring) - 1)]
-        head += one
-        if node < len(positions):
-            step = steps[1] * residual[node]
-            solution[node], flow = solution[node] + step, steps[0] * step
+        node, head = ring[head & mask], head + one
+        if abs(residual[node]) > budget and node < len(positions):
+            step = relaxation * residual[node]
+            solution[node] += step
             residual[node] = residual[node] - step + _TRACE
-            for edge in range(np.uint64(starts[node]), np.uint64(starts[node + one])):
-                counts = _add(work, counts, np.uint32(columns[edge]), weights[edge] * flow, budget)
+            ring[counts[1] & mask] = node
+            counts = counts[0], counts[1] + np.uint64(abs(residual[node]) > budget)
+            first, last = starts[node], starts[node + one]
+            counts = _add(work, counts, columns[first:last], weights[first:last], alpha * step)
     return int(counts[0])
 
 
@@ -65,21 +81,22 @@ def _solve(
     seeds: Seeds,
     own: Array,
     gains: Array,
-    budget: float,
-    work: Work,
+    work: _Workspace,
     best: Best,
 ) -> None:
-    residual, solution, touched, _ = work
+    residual, solution, touched = work[:3]
     for query in range(len(own)):
         counts = np.uint64(0), np.uint64(0)
-        for place, node in enumerate(seeds.positions[query]):
+        nodes, values = seeds.positions[query], seeds.values[query]
+        for place, node in enumerate(nodes):
             if node >= 0:
-                counts = _add(work, counts, np.uint32(node), seeds.values[query, place], budget)
+                counts = _add(work, counts, nodes[place : place + 1], values[place:], np.float32(1))
                 solution[node] += seeds.bonus[query, place]
-        for node in touched[: _push_all(graph, steps, budget, work, counts)]:
+        bar = np.float32(SMALLEST_SCORE)
+        for node in touched[: _push_all(graph, steps, work, counts)]:
             if node < len(gains):
-                negated = -(solution[node] + residual[node]) * gains[node]
-                is_in = negated <= min(best.bounds[query], -SMALLEST_SCORE)
-                if is_in and graph.positions[node] != own[query]:
-                    offer(best, query, negated, graph.positions[node], graph.positions[node])
+                score = (solution[node] + residual[node]) * gains[node]
+                if score >= bar and graph.positions[node] != own[query]:
+                    offer(best, query, -score, graph.positions[node], graph.positions[node])
+                    bar = max(bar, -best.bounds[query])
             solution[node] = residual[node] = 0

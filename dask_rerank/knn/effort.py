@@ -95,9 +95,11 @@ class Sample:
         # Anchored first, since it reads far fewer chunks.
         trials = ((n, Beam(8 + n // 2, way)) for n in ladder for way in sorted(ways, reverse=True))
         most, beam = next((t for t in trials if suffices(*t)), (space.cell_count, Beam()))
-        # It may have been the beam that had to be so wide, and not the probes.
-        probes = next((n for n in ladder if n < most and len(ways) > 1 and suffices(n, beam)), most)
-        return {"probes": probes, **beam._asdict()}
+        if len(ways) > 1:  # only one of the two may have had to be so large
+            narrower = (beam._replace(groups=n) for n in _ladder(beam.groups))
+            beam = next((other for other in narrower if suffices(most, other)), beam)
+            most = next((n for n in _ladder(most) if suffices(n, beam)), most)
+        return {"probes": most, **beam._asdict()}
 
     def _stored_recall(self, space: Space) -> dict[str, float]:
         found = space.neighbors.take(self._queries()[1]).values

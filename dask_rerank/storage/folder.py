@@ -4,13 +4,13 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import obstore
@@ -20,6 +20,8 @@ from obstore.store import LocalStore, MemoryStore, S3Store
 from dask_rerank.errors import DamagedError, InputError, StorageError
 from dask_rerank.storage import s3, traffic
 
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 Backend = LocalStore | MemoryStore | S3Store
 Location = str | os.PathLike[str]
 
@@ -101,13 +103,17 @@ class Folder:
         traffic.count(read=len(data))
         return data
 
-    def read_ranges(self, ranges: list[tuple[str, int, int]]) -> Iterator[memoryview]:
-        """The bytes of each ``(name, start, length)``, in order."""
-        if self.root in (_DISK, _MEMORY):
-            yield from map(self._read_range, ranges)
+    def each(self, request: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
+        """A request for each item, in order. Several run at once if the store is remote."""
+        if self.root in (_DISK, _MEMORY) or len(items) == 1:
+            yield from map(request, items)
             return
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
-            yield from pool.map(self._read_range, ranges)
+            yield from pool.map(request, items)
+
+    def read_ranges(self, ranges: list[tuple[str, int, int]]) -> Iterator[memoryview]:
+        """The bytes of each ``(name, start, length)``, in order."""
+        return self.each(self._read_range, ranges)
 
     def _read_range(self, wanted: tuple[str, int, int]) -> memoryview:
         name, start, length = wanted

@@ -1,47 +1,27 @@
-"""A checksummed Zarr array that is chunked by rows, and in which a missing chunk is an error."""
+"""A checksummed Zarr array that is chunked by rows, and in which a missing chunk is an error.
+
+A chunk is its values followed by their checksum, so it is read and written directly. Zarr's own
+pipeline takes four to twelve times as long for that, and reads a missing chunk as fill values.
+"""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.abc.store import ByteRequest
 from zarr.codecs import Crc32cCodec
-from zarr.core.buffer import Buffer, BufferPrototype
-from zarr.storage import ObjectStore, StorePath
 
 from dask_rerank.arrays import Array, ceil_div, spans
 from dask_rerank.errors import DamagedError
-from dask_rerank.storage import traffic
 from dask_rerank.storage.cache import CACHE
+from dask_rerank.storage.checksums import CHECKSUM_BYTES, ZARR_START, checksum, verified
 from dask_rerank.storage.folder import Folder
 
 METADATA = "zarr.json"
 _GATHER_BYTES = 8 * 2**20
-
-
-class _StrictStore(ObjectStore):  # type: ignore[type-arg]
-    """Zarr would read a missing chunk as fill values, and a backslash in a path as a slash."""
-
-    def __init__(self, folder: Folder) -> None:
-        super().__init__(folder.backend)
-        self._folder = folder
-
-    async def set(self, key: str, value: Buffer) -> None:
-        await super().set(self._folder.key(key), value)
-
-    async def get(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
-    ) -> Buffer:
-        data = await super().get(self._folder.key(key), prototype, byte_range)
-        if data is None:
-            raise DamagedError(f"{self._folder / key} is missing")
-        traffic.count(read=len(data))
-        return data
 
 
 @dataclass(frozen=True)
@@ -65,7 +45,7 @@ class Table:
 
     @property
     def row_bytes(self) -> int:
-        return int(np.prod(self.shape[1:])) * np.dtype(self.dtype).itemsize
+        return prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
 
     @property
     def chunk_count(self) -> int:
@@ -75,26 +55,46 @@ class Table:
         return slice(number * self.chunk_rows, min((number + 1) * self.chunk_rows, len(self)))
 
     def read(self, rows: slice = slice(None)) -> Array:
-        if not self.row_bytes:
-            return np.zeros(self.shape, self.dtype)[rows]
-        with self._reporting("read"):
-            return np.ascontiguousarray(_open(self)[rows])
+        first, last, _ = rows.indices(len(self))
+        values = np.empty((max(last - first, 0), *self.shape[1:]), self.dtype)
+        if not values.size:
+            return values
+        numbers = range(first // self.chunk_rows, ceil_div(last, self.chunk_rows))
+        for number, stored in zip(numbers, self.folder.each(self._load, numbers), strict=True):
+            start = number * self.chunk_rows - first
+            part = stored[max(-start, 0) : len(values) - start]
+            values[max(start, 0) :][: len(part)] = part
+        return values
 
     def write(self, first: int, values: Array) -> None:
         """Write whole chunks, starting at row ``first``. Only the last may be partial."""
         assert first % self.chunk_rows == 0
-        if not values.size:
-            return
-        # Zarr reads a chunk before it writes part of it, so pad and write it whole.
-        chunk_rows = _chunk_shape(self)[0]
-        padding = -len(values) % chunk_rows
-        if padding:
-            values = np.concatenate([values, np.zeros((padding, *self.shape[1:]), values.dtype)])
-        padded_shape = (len(self) + -len(self) % chunk_rows, *self.shape[1:])
-        padded = Table(self.folder, padded_shape, self.dtype, chunk_rows)
-        with self.folder.reporting("write"):
-            _open(padded)[first : first + len(values)] = values
-        traffic.count(written=len(values) * self.row_bytes)
+
+        def store(part: slice) -> None:
+            data = np.empty(self._chunk_bytes + CHECKSUM_BYTES, np.uint8)
+            body = data[:-CHECKSUM_BYTES]
+            rows, count = self._as_rows(body), part.stop - part.start
+            rows[:count], rows[count:] = values[part], 0
+            data[-CHECKSUM_BYTES:] = list(checksum(body, ZARR_START))
+            self.folder.write(self.chunk_name((first + part.start) // self.chunk_rows), data.data)
+
+        list(self.folder.each(store, spans(len(values) * bool(values.size), self.chunk_rows)))
+
+    @property
+    def _chunk_bytes(self) -> int:
+        return _chunk_shape(self)[0] * self.row_bytes
+
+    def _as_rows(self, body: Any) -> Array:
+        return np.frombuffer(body, np.dtype(self.dtype).newbyteorder("<")).reshape(
+            -1, *self.shape[1:]
+        )
+
+    def _load(self, number: int) -> Array:
+        name = self.chunk_name(number)
+        body = verified(self.folder.read(name), self.folder, name, ZARR_START)
+        if len(body) != self._chunk_bytes:
+            raise DamagedError(f"{self.folder / name} has the wrong size")
+        return self._as_rows(body)
 
     def chunk(self, number: int) -> Array:
         """One chunk through the cache. The caller must not change it."""
@@ -143,14 +143,6 @@ class Table:
     def write_metadata(self) -> None:
         self.folder.write_json(METADATA, self.metadata())
 
-    @contextmanager
-    def _reporting(self, verb: str) -> Iterator[None]:
-        try:
-            with self.folder.reporting(verb):
-                yield
-        except ValueError as error:
-            raise DamagedError(f"a chunk of {self.folder} fails its checksum") from error
-
 
 def group_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
@@ -168,12 +160,6 @@ def _chunk_shape(table: Table) -> tuple[int, ...]:
 @lru_cache(maxsize=256)
 def _metadata(shape: tuple[int, ...], dtype: str, chunks: tuple[int, ...]) -> bytes:
     # A checksum and no compression: zstd saves little on floats and reads at a third of the speed.
-    store: dict[str, Buffer] = {}
+    store: dict[str, Any] = {}
     zarr.create_array(store, shape=shape, dtype=dtype, chunks=chunks, compressors=[Crc32cCodec()])
-    return store[METADATA].to_bytes()
-
-
-@lru_cache(maxsize=256)
-def _open(table: Table) -> "zarr.Array[Any]":
-    path = StorePath(_StrictStore(table.folder))
-    return zarr.Array.from_dict(path, table.metadata()).with_config({"write_empty_chunks": True})
+    return bytes(store[METADATA].to_bytes())
