@@ -6,7 +6,7 @@ from dask_rerank.formats import sources
 from dask_rerank.knn import geometry, layout
 from dask_rerank.pipeline import search
 from dask_rerank.ranking import local, split
-from dask_rerank.runtime import shuffle
+from dask_rerank.runtime import gather, shuffle
 from tests.support import Outcome
 
 hypothesis.settings.register_profile(
@@ -43,6 +43,7 @@ def deep_partitions(monkeypatch):
     monkeypatch.setattr(geometry, "LEAF_BYTES", 2**12)
     monkeypatch.setattr(geometry, "CELL_ROWS", 16)
     monkeypatch.setattr(shuffle, "FAN_OUT", 4)
+    monkeypatch.setattr(gather, "TASK_ROWS", 64)
     monkeypatch.setattr(layout, "FLAT_LIMIT", 8)
 
 

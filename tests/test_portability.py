@@ -24,7 +24,7 @@ numpy.save("found", [dask_rerank.rerank("items.npy", top=20, **job).indices for 
 
 
 def test_kernels_agree_on_a_processor_without_wide_vectors(tmp_path):
-    items = save_npy(tmp_path / "items.npy", np.exp(clustered(300, 11) / 2))
+    items = save_npy(tmp_path / "items.npy", np.exp(clustered(300, 37) / 2))
     generic = os.environ | {"NUMBA_CPU_NAME": "generic"}
     run_process(sys.executable, "-c", SCRIPT, cwd=tmp_path, env=generic)
     for job, found in zip(JOBS, np.load(tmp_path / "found.npy"), strict=True):

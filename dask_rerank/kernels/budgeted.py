@@ -42,7 +42,9 @@ def solve_within_budget(
 
 
 @inlined
-def _add(work: _Workspace, counts: Counts, nodes: Array, shares: Array, total: float) -> Counts:
+def _add(
+    work: _Workspace, counts: Counts, nodes: Array, shares: Array, total: np.float32
+) -> Counts:
     """Add to these nodes' residuals, and queue those that come to exceed the budget."""
     (residual, _, touched, ring, budget), (seen, queued) = work, counts
     mask = np.uint64(len(ring) - 1)

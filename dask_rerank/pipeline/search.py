@@ -111,12 +111,11 @@ def _batches(
     if space.is_matrix:
         return partial(_input_rows, space, queries.reader, step), queries.pieces
     # Queries that lie together read the same few chunks, so sort them by their nearest cell.
-    groups = min(ceil_div(len(queries), step // 2 + 1), shuffle.FAN_OUT)
-    dtype = np.dtype([("row", "i4"), ("vector", "f4", (queries.width,))])
+    groups = ceil_div(len(queries), step // 2 + 1)
+    dtype = np.dtype([("row", "i4"), ("group", "i4"), ("vector", "f4", (queries.width,))])
     produce = partial(_by_nearest_cell, space, queries.reader, step, groups)
-    buckets = shuffle.scatter(
-        job, "sort queries", produce, queries.pieces, dtype, lambda _: range(groups)
-    )
+    key = shuffle.Key("group", 1, groups)
+    buckets = shuffle.shuffle(job, "sort queries", produce, queries.pieces, dtype, key)
     return partial(_sorted_rows, space), [part for b in buckets for part in b.pieces(step)]
 
 
@@ -133,10 +132,11 @@ def _input_rows(space: Space, reader: RowsReader, step: int, piece: Piece) -> Ba
 
 def _by_nearest_cell(
     space: Space, reader: RowsReader, step: int, groups: int, piece: Piece
-) -> Iterator[tuple[Array, Array]]:
+) -> Iterator[Array]:
     for span, vectors in reader.read(piece, step):
         cells = space.route(NewQueries(space, vectors).vectors, 1)[:, 0].astype(np.int64)
-        yield records_of(row=indices_of(span), vector=vectors), cells * groups // space.cell_count
+        group = (cells * groups // space.cell_count).astype(np.int32)
+        yield records_of(row=indices_of(span), group=group, vector=vectors)
 
 
 def _sorted_rows(space: Space, bucket: Bucket) -> Batches:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_rerank.arrays import Array, spans
+from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.formats.sources import open_source
 from dask_rerank.knn.lists import create_neighbors, meets_target, plan_effort, store_neighbors
@@ -21,9 +21,9 @@ from dask_rerank.pipeline.publish import publish
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import Method, method_of
 from dask_rerank.ranking.methods.base import items_name
+from dask_rerank.runtime.gather import gather
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.catalog import Catalog
-from dask_rerank.storage.table import Table
 from dask_rerank.storage.versions import Retention, Versions, digest
 from dask_rerank.updates.ids import Renumbering, renumber
 from dask_rerank.updates.items import Added, repartition, splice_items
@@ -100,7 +100,7 @@ def _updated(
         _update_descriptor(job.within(name), old, number, index.child(name), change, rows)
     primary.facts["id_limit"] = id_limit
     table = primary.create("ids", primary["rows"].shape, "int64", primary["rows"].chunk_rows)
-    job.map("match ids/positions", partial(_store_ids, primary, table), spans(len(table), 2**18))
+    gather(job, "match ids/positions", primary["row_ids"], primary["rows"], table)
     return build_method(job, index)
 
 
@@ -126,10 +126,6 @@ def _update_descriptor(
                 return
             new.children["neighbors"] = Catalog(new.folder / "searched")
     store_neighbors(job.within("lists"), new, method.list_length, settings)
-
-
-def _store_ids(items: Catalog, table: Table, span: slice) -> None:
-    table.write(span.start, items["row_ids"].take(items["rows"].read(span)))
 
 
 def _nothing(_: Any) -> Iterator[tuple[slice, Array]]:

@@ -76,6 +76,10 @@ class Bucket:
             filled += len(body)
         return records
 
+    def read_in_order(self, field: str) -> Array:
+        records = self.read()
+        return np.asarray(records[np.argsort(records[field])])
+
     def pieces(self, records: int) -> Iterator["Bucket"]:
         """Consecutive parts with at most this many records, or with one larger segment."""
         first = held = 0

@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, indices_of, places_in
+from dask_rerank.arrays import Array, Lists, places_in
 from dask_rerank.knn import geometry
 from dask_rerank.knn.lists import create_lists
-from dask_rerank.knn.space import Space
 from dask_rerank.ranking.methods.auto.first import (
     LIST_LENGTH,
     RELATED,
     SHARED_RANK,
     FirstRound,
 )
+from dask_rerank.runtime.gather import gather, invert
 from dask_rerank.runtime.runner import Job
 from dask_rerank.runtime.shuffle import Key, shuffle
 from dask_rerank.storage.buckets import Bucket, records_of
@@ -44,12 +44,7 @@ class Fusion:
         key = Key("target", geometry.task_rows(count, LIST_LENGTH), len(ranges))
         for number, first in enumerate(self.rounds):
             table = self.catalog.create(f"positions-{number}", (count,), "int32", key.step)
-            dtype = np.dtype([("target", "i4"), ("position", "i4")])
-            produce = partial(_by_row, first.space)
-            buckets = shuffle(job, f"fuse/rows-{number}", produce, ranges, dtype, key)
-            job.map(
-                f"fuse/invert-{number}", partial(_invert, table), zip(ranges, buckets, strict=True)
-            )
+            invert(job, f"fuse/invert-{number}", first.space.items["rows"], table)
         [found] = job.map("fuse/trust", self._measure_trust, [seed])
         self.catalog.facts["trust"] = found["trust"].tolist()
 
@@ -57,10 +52,13 @@ class Fusion:
         dtype = np.dtype(
             [("target", "i4"), ("positions", "i4", (length,)), ("values", "f4", (length,))]
         )
-        parts = [
-            shuffle(job, f"fuse/lists-{n}", partial(self._translated, n), ranges, dtype, key)
-            for n in range(len(self.rounds))
-        ]
+        parts = []
+        for number, first in enumerate(self.rounds):
+            moved = Table(job.scratch(f"moved-{number}"), (count,), "int32", key.step)
+            rows = first.space.items["rows"]
+            gather(job, f"fuse/move-{number}", self.catalog["positions-0"], rows, moved)
+            produce = partial(_translated, first.related, moved)
+            parts.append(shuffle(job, f"fuse/lists-{number}", produce, ranges, dtype, key))
         job.map(
             "fuse/merge", self._store_merged, zip(ranges, zip(*parts, strict=True), strict=True)
         )
@@ -98,30 +96,15 @@ class Fusion:
             confirmed[0] = 1
         return {"trust": confirmed * clustering / (confirmed @ clustering)}
 
-    def _translated(self, descriptor: int, span: slice) -> Iterator[Array]:
-        positions, values = self.rounds[descriptor].related.read(span)
-        target = self.translate(descriptor, indices_of(span))
-        yield records_of(
-            target=target, positions=self.translate(descriptor, positions), values=values
-        )
-
     def _store_merged(self, task: tuple[slice, tuple[Bucket, ...]]) -> None:
         span, buckets = task
-        ordered = [_in_target_order(bucket) for bucket in buckets]
+        ordered = [bucket.read_in_order("target") for bucket in buckets]
         self.related.write(
             span.start, self.merge([Lists(r["positions"], r["values"]) for r in ordered])
         )
 
 
-def _by_row(space: Space, span: slice) -> Iterator[Array]:
-    yield records_of(target=space.items["rows"].read(span), position=indices_of(span))
-
-
-def _in_target_order(bucket: Bucket) -> Array:
-    records = bucket.read()
-    return np.asarray(records[np.argsort(records["target"])])
-
-
-def _invert(table: Table, task: tuple[slice, Bucket]) -> None:
-    span, bucket = task
-    table.write(span.start, _in_target_order(bucket)["position"])
+def _translated(related: ListTables, moved: Table, span: slice) -> Iterator[Array]:
+    positions, values = related.read(span)
+    positions = np.where(positions >= 0, moved.take(positions), -1)
+    yield records_of(target=moved.read(span), positions=positions, values=values)
