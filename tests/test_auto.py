@@ -47,8 +47,7 @@ def dense_auto(distances):
 
 
 def test_it_computes_the_documented_formula(monkeypatch):
-    for module in ("first", "method"):
-        monkeypatch.setattr(f"dask_rerank.ranking.methods.auto.{module}.BUDGET", 1e-8)
+    monkeypatch.setattr("dask_rerank.ranking.methods.auto.first.BUDGET", 1e-8)
     items = clustered(500)
     expected, found = dense_auto(oracle.distances(items, items)), rerank(items, top=30)
     np.testing.assert_allclose(found.scores, -np.sort(-expected)[:, :30], rtol=1e-3)

@@ -36,6 +36,16 @@ _GATHER_QUERIES = 2048
 class FirstRound:
     space: Space
     catalog: Catalog
+    fused: bool
+
+    @property
+    def depth(self) -> int:
+        """Fusion looks for agreement past each descriptor's own best."""
+        return RELATED * (2 if self.fused else 1)
+
+    @property
+    def budget(self) -> float:
+        return BUDGET / (3 if self.fused else 1)
 
     @property
     def copies(self) -> Copies:
@@ -63,7 +73,7 @@ class FirstRound:
         self.catalog.facts["clustering"] = float(found["clustering"])
         rule = EdgeRule(LINKS, LIST_LENGTH, self._pair_weights)
         build_graph(job, self.graph.catalog, self.copies.distinct_lists, rule)
-        create_lists(self.catalog.child("related"), count, RELATED)
+        create_lists(self.catalog.child("related"), count, self.depth)
         job.map("diffuse", self._store_related, ranges)
 
     def relate(self, queries: NewQueries, solver: Solver) -> Lists:
@@ -79,7 +89,7 @@ class FirstRound:
             logs = self._log_weights(distances, _scales(distances)[:, None], near, ranks)
         links = link_queries(self.graph, near, logs, joining=True)
         seeds = Seeds.of(near, QUERY_GAIN * ALPHA * links)
-        return solver.solve(self.graph, ALPHA, seeds, queries.own, RELATED, BUDGET)
+        return solver.solve(self.graph, ALPHA, seeds, queries.own, self.depth, self.budget)
 
     def closeness(self, queries: Queries) -> Lists:
         """The neighbours within a query's scale, each with how far within it lies."""
@@ -114,7 +124,7 @@ class FirstRound:
     def _store_related(self, span: slice) -> None:
         own, near = indices_of(span), self.copies.distinct_lists.positions.read(span)[:, :LINKS]
         seeds, keep = item_seeds(own, near), self.related.length
-        found = LocalSolver().solve(self.graph, ALPHA, seeds, own, keep, BUDGET)
+        found = LocalSolver().solve(self.graph, ALPHA, seeds, own, keep, self.budget)
         self.related.write(span.start, found)
 
 

@@ -24,6 +24,7 @@ from dask_rerank.storage.lists import ListTables, lists_of
 from dask_rerank.storage.table import Table
 
 POWER = 0.25  # a low power favours the items that several descriptors name
+_LEAST_KEPT = 1 / 3
 _SIGMAS = 5  # by which agreement must exceed chance
 
 
@@ -38,6 +39,12 @@ class Fusion:
     def related(self) -> ListTables:
         return lists_of(self.catalog.child("related"))
 
+    @property
+    def _kept(self) -> int:
+        """The more descriptors have a say, the surer the first few are, and the fewer are kept."""
+        share = max(np.square(self.catalog.facts["trust"]).sum(), _LEAST_KEPT)
+        return round(RELATED * float(share))
+
     def build(self, job: Job, seed: int) -> None:
         count = len(self.rounds[0].space)
         ranges = geometry.task_spans(count, LIST_LENGTH)
@@ -48,7 +55,8 @@ class Fusion:
         [found] = job.map("fuse/trust", self._measure_trust, [seed])
         self.catalog.facts["trust"] = found["trust"].tolist()
 
-        length = create_lists(self.catalog.child("related"), count, RELATED).length
+        create_lists(self.catalog.child("related"), count, self._kept)
+        length = self.rounds[0].related.length
         dtype = np.dtype(
             [("target", "i4"), ("positions", "i4", (length,)), ("values", "f4", (length,))]
         )
@@ -73,11 +81,9 @@ class Fusion:
         trusts = zip(self.catalog.facts["trust"], related, strict=True)
         roots = np.hstack([trust * lists.values**POWER for trust, lists in trusts])
         positions = np.where(roots > 0, np.hstack([lists.positions for lists in related]), -1)
-        merged = Lists.empty(*related[0].positions.shape)
-        positions, sums = Lists(positions, roots.astype(np.float32)).summed().first(RELATED)
-        merged.first(sums.shape[1]).assign(
-            slice(None), Lists(positions, sums ** (1 / POWER)).first(merged.values.shape[1])
-        )
+        positions, sums = Lists(positions, roots.astype(np.float32)).summed().first(self._kept)
+        merged = Lists.empty(len(sums), self._kept)
+        merged.first(sums.shape[1]).assign(slice(None), Lists(positions, sums ** (1 / POWER)))
         return merged
 
     def _measure_trust(self, seed: int) -> dict[str, Array]:
@@ -99,9 +105,8 @@ class Fusion:
     def _store_merged(self, task: tuple[slice, tuple[Bucket, ...]]) -> None:
         span, buckets = task
         ordered = [bucket.read_in_order("target") for bucket in buckets]
-        self.related.write(
-            span.start, self.merge([Lists(r["positions"], r["values"]) for r in ordered])
-        )
+        merged = self.merge([Lists(r["positions"], r["values"]) for r in ordered])
+        self.related.write(span.start, merged.first(self.related.length))
 
 
 def _translated(related: ListTables, moved: Table, span: slice) -> Iterator[Array]:

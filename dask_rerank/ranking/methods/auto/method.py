@@ -7,7 +7,6 @@ from dask_rerank.graph.build import EdgeRule, build_graph, link_queries
 from dask_rerank.kernels.edges import Pairs
 from dask_rerank.kernels.push import Seeds
 from dask_rerank.ranking.methods.auto.first import (
-    BUDGET,
     LINKS,
     LIST_LENGTH,
     QUERY_GAIN,
@@ -38,11 +37,12 @@ class Auto(Method):
 
     @property
     def stored_per_item(self) -> int:
-        return (2 * LINKS + RELATED) * len(self.settings.descriptors) + 2 * RELATED
+        return sum(2 * LINKS + first.depth for first in self._rounds) + 2 * RELATED
 
     @property
     def _rounds(self) -> list[FirstRound]:
-        return [FirstRound(s, self.index.child(f"first-{n}")) for n, s in enumerate(self.spaces)]
+        spaces, fused = enumerate(self.spaces), len(self.spaces) > 1
+        return [FirstRound(s, self.index.child(f"first-{n}"), fused) for n, s in spaces]
 
     @property
     def _fusion(self) -> Fusion | None:
@@ -65,7 +65,7 @@ class Auto(Method):
         build_graph(job.within("second"), self.index.child("graph"), self._related, rule)
 
     def score(self, queries: Queries, top: int, solver: Solver) -> Lists:
-        copies = self._rounds[0].copies
+        copies, budget = self._rounds[0].copies, self._rounds[0].budget
         if isinstance(queries, NewQueries):
             related = self._relate(queries, solver)
             with np.errstate(divide="ignore"):
@@ -79,9 +79,9 @@ class Auto(Method):
             seeds = item_seeds(own, related.positions, self._bonus(queries, related))
             seeds.bonus[:, 0] = _OWN_COPIES
         if not copies:
-            return solver.solve(self.graph, ALPHA, seeds, queries.own, top, BUDGET)
+            return solver.solve(self.graph, ALPHA, seeds, queries.own, top, budget)
         nobody = np.full_like(queries.own, -1)  # a query's leader stands for its copies too
-        leaders = solver.solve(self.graph, ALPHA, seeds, nobody, top + 1, BUDGET)
+        leaders = solver.solve(self.graph, ALPHA, seeds, nobody, top + 1, budget)
         return copies.expand(leaders, queries, top)
 
     def _bonus(self, queries: Queries, related: Lists) -> Array:
