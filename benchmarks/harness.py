@@ -1,12 +1,14 @@
 """Running the real command in its own process, and printing tables."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -15,18 +17,21 @@ _POLL_SECONDS = 0.1
 
 
 def command(*arguments: object, disk: Path | None = None) -> dict:
-    """The command's record, with its wall time and what was seen from outside.
+    """The command's record, with its wall and CPU time and what was seen from outside.
 
     ``largest_process`` is the peak resident memory of any one process. With ``disk``,
     ``disk_bytes`` is the most by which that file system's use rose.
     """
     line = [sys.executable, "-m", "dask_rerank", *map(str, arguments), "--json"]
     started, peak, used = time.perf_counter(), 0, [psutil.disk_usage(str(disk or ".")).used]
+    idle = _children_cpu()
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(line, stdout=output, stderr=subprocess.DEVNULL)
+        family, polls = [process], count()
         while process.poll() is None:
             with suppress(psutil.Error):
-                family = (process, *process.children())
+                if next(polls) % 10 == 0:  # listing processes would take a twentieth of a core
+                    family = [process, *process.children()]
                 peak = max(peak, *(member.memory_info().rss for member in family))
             used.append(psutil.disk_usage(str(disk or ".")).used)
             with suppress(psutil.TimeoutExpired):
@@ -36,7 +41,13 @@ def command(*arguments: object, disk: Path | None = None) -> dict:
         record = json.load(output)
     if record.get("status") == "failed":
         raise SystemExit(record["error"])
-    return record | {"wall": wall, "largest_process": peak, "disk_bytes": max(used) - used[0]}
+    seen = {"wall": wall, "cpu": _children_cpu() - idle, "largest_process": peak}
+    return record | seen | {"disk_bytes": max(used) - used[0]}
+
+
+def _children_cpu() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

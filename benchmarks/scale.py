@@ -13,7 +13,18 @@ from benchmarks.data import Gaussian, Mixture, write_generated
 from benchmarks.harness import command, megabytes, stage_table, table
 
 CLUSTER = ("--workers", 2, "--memory-limit", "1.5GB")
-_HEADER = ("Items", "Build s", "Search s", "us an item", "Peak MB", "Recall", "Tasks", "Objects")
+_HEADER = (
+    "Items",
+    "Build s",
+    "Search s",
+    "µs an item",
+    "CPU µs an item",
+    "Peak MB",
+    "Recall",
+    "Tasks",
+    "Objects",
+    "Disk MB",
+)
 
 
 def mixture(options: Namespace) -> None:
@@ -30,7 +41,7 @@ def from_s3(options: Namespace) -> None:
     store = from_url(url, client_options={"allow_http": True})
     write_generated(ObjectStore(store), Mixture(count, 768), count, "float16")
     row, records = _build_and_search(url, count, options.scratch)
-    table("768 dimensions of float16, read from S3", (*_HEADER, "Disk MB"), [row])
+    table("768 dimensions of float16, read from S3", _HEADER, [row])
     stage_table("By stage", *records)
 
 
@@ -76,7 +87,7 @@ def _steps(options: Namespace, kind: type[Mixture]) -> None:
         return found
 
     title = f"{kind.__name__}, 128 dimensions, top 20, {' '.join(map(str, CLUSTER))}"
-    table(title, (*_HEADER, "Disk MB"), map(row, options.items))
+    table(title, _HEADER, map(row, options.items))
     stage_table(f"By stage, at {options.items[-1]:,} items", *records)
 
 
@@ -91,7 +102,7 @@ def _build_and_search(features: object, count: int, scratch: Path) -> tuple[tupl
         count,
         build["wall"],
         search["wall"],
-        round(1e6 * (build["wall"] + search["wall"]) / count),
+        *(round(1e6 * (build[time] + search[time]) / count) for time in ("wall", "cpu")),
         megabytes(max(build["largest_process"], search["largest_process"])),
         f"{build['recall']:.4f}",
         sum(stage["tasks"] for record in (build, search) for stage in record["stages"]),
