@@ -1,24 +1,24 @@
 """The Python interface: one function for each command, and `rerank` for arrays in and out."""
 
-import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dask_rerank.arrays import Array
-from dask_rerank.errors import InputError
+from dask_rerank.errors import SettingsError
+from dask_rerank.evaluation.summary import Evaluation
+from dask_rerank.evaluation.truth import Scope
+from dask_rerank.pipeline import evaluate as evaluating
 from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe
 from dask_rerank.pipeline.inputs import open_single, open_sources
-from dask_rerank.pipeline.judging import Judging, evaluate_results, stage_indices
+from dask_rerank.pipeline.judging import Judging
 from dask_rerank.pipeline.search import Request
 from dask_rerank.pipeline.session import Record, open_session
 from dask_rerank.runtime.runner import Progress
 from dask_rerank.settings import DEFAULT_TOP, Resources, Settings, SolverName, Top, check_count
 from dask_rerank.storage.catalog import Catalog
-from dask_rerank.storage.folder import Folder, Location
-from dask_rerank.storage.results import Output
+from dask_rerank.storage.folder import Location
 
 
 class _Pair(NamedTuple):
@@ -29,8 +29,8 @@ class _Pair(NamedTuple):
 class Results(_Pair):
     """The pair ``(scores, indices)``: each queries x top, best first."""
 
-    # Which items an updated index held, so that `evaluate` does not count removed ones.
-    _items: Catalog | None = None
+    # What was ranked, so that `evaluate` knows new queries, and does not count removed items.
+    _scope: Scope | None = None
 
 
 class Neighbors(NamedTuple):
@@ -81,7 +81,9 @@ def rerank(
     recipe = Recipe.of(data, Settings(**settings))
     search = jobs.Search(Request(top, solver), open_sources(queries, "queries"))
     with open_session(resources, progress) as session:
-        return Results(*read_arrays(jobs.run(session, recipe, search, joint)[1]))
+        results = Results(*read_arrays(jobs.run(session, recipe, search, joint)[1]))
+    results._scope = Scope(len(recipe), search.new_queries)
+    return results
 
 
 def run(
@@ -89,24 +91,23 @@ def run(
     out: Location | None,
     *,
     queries: Any = None,
-    labels: Any = None,
-    query_labels: Any = None,
-    measures: Sequence[str] = (),
     top: Top = DEFAULT_TOP,
     solver: SolverName = "local",
     joint: bool | None = None,
     dry_run: bool = False,
     resources: Resources | None = None,
     progress: Progress | None = None,
-    **settings: Any,
+    **options: Any,
 ) -> Record:
     """Like `rerank`, but write the rankings to the Zarr group ``out`` and return the run's record.
 
-    With ``labels``, the record holds the measures ``before`` and ``after`` re-ranking, and
-    ``out`` may be None. With ``dry_run``, nothing is written and the plan is returned.
+    ``options`` are fields of `Settings`, and the ground truth, ``measures``, ``protocol`` and
+    ``per_query`` of `evaluate`. With ground truth, the record holds the measures ``before`` and
+    ``after`` re-ranking and their ``gain``, and ``out`` may be None. With ``dry_run``, nothing is
+    written and the plan is returned.
     """
-    recipe = Recipe.of(data, Settings(**settings))
-    judging = Judging.of(labels, query_labels, measures)
+    judging = Judging.taken_from(options)
+    recipe = Recipe.of(data, Settings(**options))
     search = jobs.Search(
         Request(top, solver), open_sources(queries, "queries"), out, judging, dry_run
     )
@@ -146,31 +147,67 @@ def write_neighbors(
 
 
 def evaluate(
-    results: Location | Results | Neighbors | Array,
-    labels: Any,
+    results: Any,
+    labels: Any = None,
     measures: Sequence[str] = (),
     *,
-    query_labels: Any = None,
+    baseline: Any = None,
+    metric: str | None = None,
+    similarity: bool = False,
+    baseline_similarity: bool = False,
+    new_queries: bool = False,
     resources: Resources | None = None,
     progress: Progress | None = None,
-) -> dict[str, float]:
-    """Score rankings, stored or in memory, against class labels. Values are fractions."""
-    judging = Judging.required(labels, query_labels, measures)
+    **options: Any,
+) -> Evaluation:
+    """Score rankings. The answer is a dict of each measure's mean, and also has ``per_query``.
+
+    Parameters
+    ----------
+    results, baseline
+        `Results`, their stored group, queries x top ids, or a matrix of distances: square, or
+        queries x targets. With a baseline, the answer has ``gains`` with confidence intervals.
+    labels
+        A class label for each item.
+    measures
+        Names such as ``"map"`` and ``"ndcg@10"``. By default the protocol's, or mAP and precision.
+    metric
+        ``"precomputed"`` says that an array of whole numbers is a matrix, and not ids.
+    similarity, baseline_similarity
+        That matrix holds similarities.
+    new_queries
+        The rows of a square matrix are not its columns. ``query_labels`` says so too.
+    **options
+        ``query_labels``, ``cameras`` and ``query_cameras``; or in place of labels, a list of ids
+        for each query as ``relevant`` (or ``easy`` and ``hard``) and ``junk``. ``protocol`` is
+        ``"princeton"``, ``"oxford"``, ``"revisited"`` or ``"reid"``. ``per_query`` is a CSV file
+        to write.
+
+    Examples
+    --------
+    >>> found = evaluate([[0, 1, 2, 3]], relevant=[[0, 2]], protocol="oxford")
+    >>> round(found["map"], 4)
+    0.7917
+    """
+    options |= {"labels": labels, "measures": measures}
+    judging = Judging.required(options)
+    refuse_unknown(options)
+    if metric not in (None, "precomputed"):
+        raise SettingsError(f"evaluate takes no features, so --metric cannot be {metric}")
+    if baseline_similarity and baseline is None:
+        raise SettingsError("--baseline-similarity needs --baseline")
+    given = partial(evaluating.Given, is_matrix=bool(metric), new_queries=new_queries)
+    ours = given(results, "results", similarity=similarity)
+    other = (
+        None if baseline is None else given(baseline, "baseline", similarity=baseline_similarity)
+    )
     with open_session(resources, progress) as session:
-        if isinstance(results, str | os.PathLike):
-            catalog = Output(Folder.at(results), "results").open()
-        else:
-            catalog = stage_indices(
-                session, _indices_of(results), judging, getattr(results, "_items", None)
-            )
-        return evaluate_results(session, catalog, judging).values
+        return evaluating.evaluate(session, ours, other, judging)
 
 
-def _indices_of(results: Any) -> Array:
-    indices = np.asarray(getattr(results, "indices", results))
-    if indices.ndim != 2 or indices.dtype.kind not in "iu":
-        raise InputError(f"results must be queries x top ids, not {indices.dtype} {indices.shape}")
-    return indices
+def refuse_unknown(options: dict[str, Any]) -> None:
+    if options:
+        raise TypeError(f"unexpected keyword argument {next(iter(options))!r}")
 
 
 def read_arrays(results: Catalog | None, values: str = "scores") -> tuple[Array, Array]:

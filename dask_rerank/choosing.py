@@ -20,26 +20,26 @@ from dask_rerank.storage.folder import Location
 
 def compare(
     data: Any,
-    labels: Any,
+    labels: Any = None,
     *,
     methods: Sequence[str] = (),
     queries: Any = None,
-    query_labels: Any = None,
-    measures: Sequence[str] = (),
     top: Top = DEFAULT_TOP,
     solver: SolverName = "local",
     joint: bool = False,
     resources: Resources | None = None,
     progress: Progress | None = None,
-    **settings: Any,
+    **options: Any,
 ) -> Record:
     """Score plain distance and ``methods``, by default all that apply, from one neighbour search.
 
-    The record's ``methods`` maps each name to its ``measures`` and ``seconds``.
+    ``options`` are as in `run`. The record's ``methods`` maps each name to its ``measures``, its
+    ``gain`` over plain distance and its ``seconds``.
     """
     names = [methods] if isinstance(methods, str) else methods
-    variants = comparing.settings_for(names, Settings(**settings))
-    judging = Judging.required(labels, query_labels, measures)
+    options["labels"] = labels
+    judging = Judging.required(options)
+    variants = comparing.settings_for(names, Settings(**options))
     search = Search(Request(top, solver), open_sources(queries, "queries"), judging=judging)
     with open_session(resources, progress) as session:
         return comparing.compare(session, open_single(data), variants, search, joint)

@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dask_rerank.api import Results, read_arrays
+from dask_rerank.api import Results, read_arrays, refuse_unknown
 from dask_rerank.arrays import Array
 from dask_rerank.errors import DamagedError, InputError, SettingsError
+from dask_rerank.evaluation.truth import Scope
 from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe, describe
 from dask_rerank.pipeline.chunks import require_whole
@@ -114,8 +115,8 @@ class Index:
             with open_session(self._resources, self._progress) as session:
                 return read_arrays(self._search(session, search)[1])
 
-        results, items = Results(*self._on_a_kept_version(find)), self._catalog.children["items"]
-        results._items = items if "row_ids" in items.tables else None
+        results = Results(*self._on_a_kept_version(find))
+        results._scope = Scope.of_index(self._catalog.children["items"], search.new_queries)
         return results
 
     def write_results(
@@ -123,23 +124,22 @@ class Index:
         out: Location,
         queries: Any = None,
         *,
-        labels: Any = None,
-        query_labels: Any = None,
-        measures: Sequence[str] = (),
         top: Top = DEFAULT_TOP,
         solver: SolverName = "local",
         metric: str | Sequence[str] | None = None,
         dry_run: bool = False,
+        **options: Any,
     ) -> Record:
         """Like `search`, but write to the Zarr group ``out``. See `run`.
 
-        ``metric``, if given, must be the index's.
+        ``metric``, if given, must be the index's. ``options`` are the ground truth and measures.
         """
         used = [str(own.metric) for own in self.settings.descriptors]
         asked = [metric] if isinstance(metric, str) else list(metric or used)
         if asked * (len(used) // len(asked)) != used:
             raise InputError(f"the index uses the metric {', '.join(used)}, not {', '.join(asked)}")
-        judging = Judging.of(labels, query_labels, measures)
+        judging = Judging.taken_from(options)
+        refuse_unknown(options)
         search = jobs.Search(
             Request(top, solver), open_sources(queries, "queries"), out, judging, dry_run
         )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import dask_rerank
-from dask_rerank.cli import summaries
+from dask_rerank.cli import scores, summaries
 from dask_rerank.cli.groups import with_groups
 from dask_rerank.cli.options import (
     AsJson,
@@ -27,7 +27,7 @@ from dask_rerank.cli.options import (
     symbol_group,
 )
 from dask_rerank.cli.progress import show_progress
-from dask_rerank.cli.truth import label_group
+from dask_rerank.cli.truth import label_group, matrix_group
 from dask_rerank.errors import SettingsError
 from dask_rerank.settings import DEFAULT_TOP, Resources
 
@@ -87,9 +87,9 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Build, search, and evaluate if there are labels, keeping only the results."""
-    if out is None and judging["labels"] is None and not dry_run:
+    if out is None and not any(judging.values()) and not dry_run:
         raise SettingsError("give --out for the results, or --labels to only measure them")
-    if stray := [name for name in data if re.fullmatch(r"(map|p|recall|bullseye)@\d+", name)]:
+    if stray := [name for name in data if re.fullmatch(r"[a-z]+@\d+(-[a-z]+)?", name)]:
         raise SettingsError(f"{stray[0]} needs a --measure of its own")
     options = symbols | ranking | judging | distance
     options.update(method=method, joint=joint, dry_run=dry_run, resources=resources)
@@ -176,19 +176,25 @@ def neighbors(
 
 
 @app.command(context_settings={"allow_extra_args": True})
-@with_groups(judging=label_group, resources=resource_group)
+@with_groups(judging=label_group, reading=matrix_group, resources=resource_group)
 def evaluate(
     context: typer.Context,
-    results: Annotated[str, typer.Argument(help="The output of run, search or neighbors.")],
+    results: Annotated[
+        str, typer.Argument(help="The output of run, search or neighbors; or ids, or a matrix.")
+    ],
     judging: Options,
+    reading: Options,
     resources: Resources,
     as_json: AsJson = False,
 ) -> None:
-    """Score stored results against class labels."""
+    """Score stored results, or a matrix of distances, against ground truth."""
     judging["measures"] = [*judging["measures"], *context.args]  # --measure p@1 p@10
     with show_progress() as progress:
-        values = dask_rerank.evaluate(results, resources=resources, progress=progress, **judging)
-    summaries.show(values, as_json, summaries.measures)
+        evaluation = dask_rerank.evaluate(
+            results, resources=resources, progress=progress, **judging, **reading
+        )
+    record = evaluation.as_json() | {"queries": evaluation.queries}
+    summaries.show(scores.flattened(record) if as_json else record, as_json, scores.evaluated)
 
 
 @app.command()

@@ -1,14 +1,11 @@
 """What the commands print on standard output."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
+from dask_rerank.cli import scores
+from dask_rerank.cli.tables import table
 from dask_rerank.settings import METHOD_DEFAULTS, flag
 
 Record = dict[str, Any]
@@ -23,15 +20,6 @@ def show(record: Record, as_json: bool, as_text: Callable[[Record], None]) -> No
         as_text(record)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, safe_box=True)
-    for number, title in enumerate(header):
-        drawn.add_column(title, justify="right" if number else "left")
-    for row in rows:
-        drawn.add_row(*map(Text, row))
-    Console().print(drawn)
-
-
 def results(record: Record) -> None:
     where = f" to {record['out']}" if "out" in record else ""
     print(
@@ -39,34 +27,14 @@ def results(record: Record) -> None:
         f"in {record['seconds']:.1f} s ({_how(record)})"
     )
     if "after" in record:
-        method = record["settings"]["method"]
-        rows = [
-            (name, f"{100 * old:.2f}", f"{100 * new:.2f}", f"{100 * (new - old):+.2f}")
-            for (name, old), new in zip(
-                record["before"].items(), record["after"].values(), strict=True
-            )
-        ]
-        table(("measure", "plain", method, "gain"), rows)
-        if record["left_out"]:
-            print(f"{record['left_out']:,} queries have no relevant item and are left out")
-
-
-def measures(values: Record) -> None:
-    table(("measure", "percent"), [(name, f"{100 * value:.2f}") for name, value in values.items()])
+        settings = record["settings"]
+        normalised = settings["method"] == "plain" and settings.get("affinity")
+        scores.beside(record, "plain", normalised or settings["method"])
 
 
 def compared(record: Record) -> None:
-    methods = record["methods"]
-    rows = [
-        (
-            name,
-            *(f"{100 * value:.2f}" for value in row["measures"].values()),
-            f"{row['seconds']:.1f}",
-        )
-        for name, row in methods.items()
-    ]
     print(f"{record['items']:,} items in {record['seconds']:.1f} s ({_how(record)})")
-    table(("method", *methods["plain"]["measures"], "seconds"), rows)
+    scores.compared(record)
 
 
 def tuned(record: Record) -> None:
@@ -75,10 +43,12 @@ def tuned(record: Record) -> None:
     choice = " ".join(
         [f"--method {method}", *(f"{flag(n)} {record['settings'][n]}" for n in options)]
     )
-    tried, margin = len(record["tried"]), 100 * record["gain_margin"]
+    tried, margin = len(record["tried"]), scores.shown(record["measure"], record["gain_margin"])
     print(f"Chose {choice} from {tried} settings, by {record['choosing_queries']:,} queries.")
-    print(f"On {record['held_out_queries']:,} others, where the gain's margin is {margin:.2f}:")
-    rows = [(name, f"{100 * value:.2f}") for name, value in record["held_out"].items()]
+    print(f"On {record['held_out_queries']:,} others, where the gain's margin is {margin}:")
+    rows = [
+        (name, scores.shown(record["measure"], value)) for name, value in record["held_out"].items()
+    ]
     table(("method", record["measure"]), rows)
 
 

@@ -1,1 +1,1 @@
-"""Scoring stored rankings against labels."""
+"""Scoring rankings against ground truth."""

@@ -1,85 +1,111 @@
-"""The stage that averages measures over stored results."""
+"""Ground truth and measures together, applied to one batch of rankings at a time."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dask_rerank.arrays import Array, indices_of, spans
 from dask_rerank.errors import InputError, SettingsError
-from dask_rerank.evaluation.labels import Labels
+from dask_rerank.evaluation.hits import Hits
 from dask_rerank.evaluation.measures import Measure
-from dask_rerank.runtime.runner import Runner
-from dask_rerank.storage.catalog import Catalog
+from dask_rerank.evaluation.truth import JUNK, Scope, Truth
 
-_TASK_ENTRIES = 2**19
+BATCH_ENTRIES = 2**17  # small enough for the processor's cache
+ENTRY_BYTES = 96  # of a batch, temporaries included
 
-
-@dataclass(frozen=True)
-class Truth:
-    """An item is relevant to a query if their labels are equal."""
-
-    items: Labels
-    queries: Labels | None = None
-
-    def check(self, items: int, id_limit: int | None, queries: int | None) -> None:
-        """``queries`` is None if the items are the queries."""
-        if id_limit is None:
-            self.items.check(items, "items")
-        else:
-            self.items.check(id_limit, "ids", at_least=True)
-        if queries is None and self.queries:
-            raise SettingsError("the queries are the items, so --query-labels has no use")
-        if queries is None:
-            if not self.items.has_pairs():
-                raise InputError(
-                    f"no query shares its label with an item of {self.items.source.name}"
-                )
-            return
-        if self.queries is None:
-            raise SettingsError("new queries need their own labels: give --query-labels")
-        self.queries.check(queries, "queries")
-        if self.queries.is_text != self.items.is_text:
-            raise InputError("of the items' and the queries' labels, one is text and one numbers")
+PerQuery = dict[str, Array]  # for each measure; NaN where it leaves a query out
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Means as fractions, over the queries that have a relevant item. The others are left out."""
+class Scorer:
+    """``depths`` holds how many results each measure may need, junk included."""
 
-    values: dict[str, float]
-    queries: int
-    left_out: int
+    scope: Scope
+    truth: Truth
+    depths: dict[Measure, int]
+
+    @classmethod
+    def of(cls, scope: Scope, truth: Truth, measures: Sequence[Measure]) -> "Scorer":
+        """Refuses a measure that would leave out every query."""
+        depths, most = dict.fromkeys(measures, 0), dict.fromkeys(measures, 0)
+        for counts in _all_counts(scope, truth):
+            for measure in measures:
+                relevant = measure.relevant(counts)
+                needed = measure.limits(relevant, new_queries=scope.is_new) + measure.junk(counts)
+                deepest = int(needed.max(initial=depths[measure], where=measure.averages(relevant)))
+                depths[measure] = min(deepest, scope.candidates)
+                most[measure] = int(relevant.max(initial=most[measure]))
+        for measure in measures:
+            if most[measure] < measure.formula.fewest:
+                raise InputError(_why_empty(measure, truth, most))
+        return cls(scope, truth, depths)
+
+    @property
+    def names(self) -> list[str]:
+        return [measure.name for measure in self.depths]
+
+    def by_depth(self, top: int) -> dict[int, "Scorer"]:
+        """The measures that ``top`` results serve, and the others with the depth that they need."""
+        deepest, groups = max(self.depths.values()), dict[int, dict[Measure, int]]()
+        for measure, depth in self.depths.items():
+            groups.setdefault(top if depth <= top else deepest, {})[measure] = depth
+        return {depth: replace(self, depths=group) for depth, group in groups.items()}
+
+    def batch_rows(self, depth: int) -> int:
+        return max(1, BATCH_ENTRIES // (depth + self.truth.width))
+
+    def values(self, rows: Array, ids: Array) -> Array:
+        """Measures x queries, for these rows of the results."""
+        ids = ids[:, : max(self.depths.values())]
+        parts = spans(len(rows), self.batch_rows(ids.shape[1]))
+        return np.hstack([self._batch_values(rows[part], ids[part]) for part in parts])
+
+    def gather(self, parts: Iterable[Mapping[str, Array]]) -> PerQuery:
+        """Put tasks' ``values`` in the order of their ``rows``."""
+        values = np.full((len(self.depths), self.scope.queries), np.nan)
+        for part in parts:
+            values[:, part["rows"]] = part["values"]
+        return dict(zip(self.names, values, strict=True))
+
+    def _batch_values(self, rows: Array, ids: Array) -> Array:
+        queries, is_new = self.scope.query_ids(rows), self.scope.is_new
+        counts, grades = self.truth.counts(queries), self.truth.grades(queries, ids)
+        values, hits = [], dict[tuple[int, ...], Hits]()
+        for measure in self.depths:
+            positives = measure.positives
+            if positives not in hits:
+                hits[positives] = Hits.of(grades, positives, measure.relevant(counts))
+            if not measure.is_settled(hits[positives], new_queries=is_new):
+                raise self._too_shallow(measure, ids.shape[1])
+            values.append(measure.of(hits[positives], new_queries=is_new))
+        return np.array(values)
+
+    def _too_shallow(self, measure: Measure, top: int) -> SettingsError:
+        needed = self.depths[measure]
+        can_cut = measure.formula.cutoff != "never" and not most_junk(self.scope, self.truth)
+        other = f", or use {measure.kind}@{top}" if can_cut and top else ""
+        return SettingsError(
+            f"{measure.name} needs {needed} results a query, and there are {top}; "
+            f"search with --top {needed}{other}, or give the ground truth to `run` or `search`"
+        )
 
 
-def score(
-    runner: Runner, results: Catalog, truth: Truth, measures: Sequence[Measure]
-) -> Evaluation:
-    indices, candidates = results["indices"], results.facts["candidates"]
-    count, top = indices.shape
-    if truth.queries:
-        measures = [measure.for_new_queries() for measure in measures]
-    for measure in measures:
-        measure.check_depth(top, candidates)
-    step = indices.chunk_rows * max(1, _TASK_ENTRIES // (indices.chunk_rows * max(top, 1)))
-    parts = runner.map("evaluate", partial(_sums, results, truth, measures), spans(count, step))
-    *sums, judged = np.sum(parts, axis=0).tolist()
-    if not judged:
-        raise InputError(f"no query shares its label with an item of {truth.items.source.name}")
-    values = {measure.name: total / judged for measure, total in zip(measures, sums, strict=True)}
-    return Evaluation(values, int(judged), count - int(judged))
+def most_junk(scope: Scope, truth: Truth) -> int:
+    return max(int(counts[:, JUNK].max()) for counts in _all_counts(scope, truth))
 
 
-def _sums(results: Catalog, truth: Truth, measures: Sequence[Measure], span: slice) -> Array:
-    item_ids = results.tables.get("item_ids")
-    if truth.queries:
-        wanted = truth.queries.take(indices_of(span))
-    else:
-        wanted = truth.items.take(item_ids.read(span) if item_ids else indices_of(span))
-    relevant = truth.items.class_sizes(wanted, item_ids) - (truth.queries is None)
-    judged = relevant > 0
-    hits = truth.items.take(results["indices"].read(span)[judged]) == wanted[judged, None]
-    return np.array(
-        [*(measure.of(hits, relevant[judged]).sum() for measure in measures), len(hits)]
-    )
+def _all_counts(scope: Scope, truth: Truth) -> Iterator[Array]:
+    for span in spans(scope.queries, max(1, BATCH_ENTRIES // truth.width)):
+        yield truth.counts(scope.query_ids(indices_of(span)))
+
+
+def _why_empty(measure: Measure, truth: Truth, most: dict[Measure, int]) -> str:
+    if most[measure]:
+        return (
+            f"{measure.name} leaves out every query, since Princeton's rules average no class of "
+            "2 or fewer; use p@1 or map, without --protocol"
+        )
+    if any(most.values()):
+        return f"no query has a relevant item under {measure.name}; name the others with --measure"
+    return truth.why_none()

@@ -4,16 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dask_rerank.errors import InputError
+from dask_rerank.formats.own_files import check_replaceable
 
 _HEADER = "# Written by dask-rerank tune."
 
 
 def check_config_path(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise InputError(f"the folder {path.parent} does not exist")
-    if path.exists() and (path.is_dir() or not path.read_bytes().startswith(_HEADER.encode())):
-        raise InputError(f"{path} exists and was not written by tune; choose another path")
+    check_replaceable(path, _HEADER, "tune")
 
 
 def write_config(path: Path, settings: dict[str, Any]) -> None:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from dask_rerank.errors import SettingsError
+from dask_rerank.evaluation.scoring import Scorer
+from dask_rerank.evaluation.summary import Evaluation
 from dask_rerank.pipeline.build import Recipe, build_method, describe, unbuilt
-from dask_rerank.pipeline.jobs import Search, plan_run, prepare_run
+from dask_rerank.pipeline.jobs import Ready, Search, plan_run, prepare_run
 from dask_rerank.pipeline.plan import Plan
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import Method, method_of
@@ -15,11 +17,14 @@ from dask_rerank.runtime.runner import Job
 from dask_rerank.settings import METHOD_DEFAULTS, METHOD_OPTIONS, Settings, flag
 from dask_rerank.storage.catalog import Catalog
 
+_ONLY_IF_NAMED = {"transduction"}  # too slow to run unasked
+
 
 def settings_for(methods: Sequence[str], given: Settings) -> list[Settings]:
     """Plain distance and each method, with those of the given settings that it reads."""
     metric = _only(given, "plain", METHOD_OPTIONS).metric
-    usable = [name for name in METHOD_DEFAULTS if name != "alpha-qe" or metric == "cosine"]
+    unusable = _ONLY_IF_NAMED | (set() if metric == "cosine" else {"alpha-qe"})
+    usable = [name for name in METHOD_DEFAULTS if name not in unusable]
     if "alpha-qe" in methods and metric != "cosine":
         raise SettingsError("alpha-qe can share a neighbour search only under --metric cosine")
     names = list(dict.fromkeys(["plain", *(methods or usable)]))
@@ -43,9 +48,8 @@ def shared_recipe(data: object, variants: Sequence[Settings]) -> Recipe:
 
 def plan_for_all(
     session: Session, recipe: Recipe, variants: Sequence[Settings], search: Search, joint: bool
-) -> Plan:
-    plans = [plan_run(session, replace(recipe, settings=s), search, joint) for s in variants]
-    return Plan(stages=[stage for plan in plans for stage in plan.stages]).reserve(session.runner)
+) -> tuple[Plan, Scorer | None]:
+    return plan_run(session, [replace(recipe, settings=s) for s in variants], search, joint)
 
 
 def build_variant(job: Job, shared: Catalog, settings: Settings) -> Method:
@@ -63,20 +67,30 @@ def compare(
     session: Session, data: object, variants: Sequence[Settings], search: Search, joint: bool
 ) -> Record:
     recipe = shared_recipe(data, variants)
-    plan = plan_for_all(session, recipe, variants, search, joint)
-    build, ready = prepare_run(session, recipe, search, joint, plan)
-    assert search.judging
-    assert ready.truth
+    plan, scorer = plan_for_all(session, recipe, variants, search, joint)
+    build, ready = prepare_run(session, recipe, Ready(search, plan, scorer, None), joint)
+    judging, measuring = search.judging, ready.measuring
+    assert judging
     job = Job(session.runner, session.temporary(plan.disk_bytes))
-    shared, rows = build.find_neighbors(job), {}
+    shared, plain, rows = build.find_neighbors(job), None, {}
+    kept: dict[str, Evaluation] = {}
     for settings in variants:
         started, own = time.perf_counter(), job.within(settings.method)
-        staged = ready.rank(own, build_variant(own, shared, settings))
+        method = build_variant(own, shared, settings)
+        values = measuring.score(own, method)[0]
         seconds = round(time.perf_counter() - started, 3)
-        values = search.judging.score(session, staged, ready.truth).values
-        rows[settings.method] = {"measures": values, "seconds": seconds}
+        plain = plain or measuring.plain(own, method, values)
+        evaluation = Evaluation(values, plain)
+        facts = evaluation.as_json()
+        row = {"measures": facts.pop("after"), "gain": facts.pop("gain"), "seconds": seconds}
+        rows[settings.method] = row
+        if judging.per_query:
+            kept |= {"before": plain, settings.method: evaluation}
         own.work.delete_all()
-    return session.record(**describe(shared), joint=joint, methods=rows)
+    scope = measuring.scorer.scope
+    judging.write(scope, kept)
+    facts |= {"items": scope.items, "queries": scope.queries, "joint": joint, "methods": rows}
+    return session.record(**describe(shared) | facts)
 
 
 def _options_of(method: str) -> set[str]:

@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from dask_rerank.errors import SettingsError
-from dask_rerank.evaluation.scoring import Truth
+from dask_rerank.evaluation.scoring import Scorer
+from dask_rerank.evaluation.summary import Evaluation
+from dask_rerank.evaluation.truth import Scope
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.pipeline.build import Build, Recipe, describe
 from dask_rerank.pipeline.chunks import link, require_whole
 from dask_rerank.pipeline.inputs import NewRows, Sources, check_like, stacked
 from dask_rerank.pipeline.judging import Judging
-from dask_rerank.pipeline.plan import Plan
+from dask_rerank.pipeline.measuring import Measuring
+from dask_rerank.pipeline.plan import Plan, PlannedStage
 from dask_rerank.pipeline.search import Request, rank_all
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import Method, method_of
@@ -37,36 +40,60 @@ class Search:
     def output(self) -> Output | None:
         return None if self.out is None else Output(Folder.at(self.out), self.request.kind)
 
+    @property
+    def only_measures(self) -> bool:
+        """Nobody will read its results, so they are not stored."""
+        return self.out is None and self.judging is not None
+
+    @property
+    def new_queries(self) -> int | None:
+        return len(self.queries[0]) if self.queries else None
+
     def check(
         self,
         plan: Plan,
         method: Method,
-        count: int,
+        scope: Scope,
         encodings: Sequence[Encoding],
         inputs: list[Folder | None],
     ) -> None:
-        """Make every check that needs no data, and complete the plan."""
-        judging, is_new = self.judging, bool(self.queries)
-        labels = [judging.labels, judging.query_labels] if judging else []
+        """Make every check that needs no data, and add the results to the plan."""
         if output := self.output:
-            places = [source.place for source in (*self.queries, *labels) if source is not None]
-            check_apart(output.folder, [*inputs, *places])
+            places = [source.place for source in self.queries]
+            truth = self.judging.places if self.judging else []
+            check_apart(output.folder, [*inputs, *places, *truth])
             output.check_writable()
-        if is_new:
+        if self.judging:
+            self.judging.check_apart(inputs)
+        if self.queries:
             check_like(self.queries, encodings)
         for source in self.queries:
             plan.reading(source)
-        top = self.request.depth(count, new_queries=is_new)
-        if judging:
-            plan.evaluation(judging.labels)
-            for measure in judging.measures:
-                applied = measure.for_new_queries() if is_new else measure
-                applied.check_depth(top, count - (not is_new))
-        plan.ranking(count, method, len(self.queries[0]) if is_new else count, top)
+        plan.ranking(scope.items, method, scope.queries, self._top(scope))
+        if self.only_measures:
+            plan.stages[-1] = _unstored(plan.stages[-1])
 
-    def truth(self, session: Session, count: int, id_limit: int | None = None) -> Truth | None:
-        queries = len(self.queries[0]) if self.queries else None
-        return self.judging.truth(session, count, id_limit, queries) if self.judging else None
+    def scorer(
+        self, session: Session, plan: Plan, methods: Sequence[Method], scope: Scope
+    ) -> Scorer | None:
+        """Check the ground truth, and reserve memory for the plan and the depth that it adds."""
+        scorer = None
+        if judging := self.judging:
+            top = self._top(scope)
+            kept = 1 + (len(methods) if judging.per_query else 1)
+            least = judging.stage(scope.queries, top, rankings=kept)
+            Plan(stages=[*plan.stages, least]).reserve(session.runner)  # before any label is read
+            scorer = judging.scorer(session, scope, top)
+            depth = max(scorer.by_depth(top))
+            for method in methods if depth > top else ():
+                [deep] = Plan().ranking(scope.items, method, scope.queries, depth).stages
+                plan.stages.append(replace(_unstored(deep), name=f"rank {depth:,} deep"))
+            plan.stages.append(judging.stage(scope.queries, depth, rankings=kept))
+        plan.reserve(session.runner)
+        return scorer
+
+    def _top(self, scope: Scope) -> int:
+        return self.request.depth(scope.items, new_queries=scope.is_new)
 
     def survey(self, session: Session, encodings: Sequence[Encoding]) -> NewRows | None:
         sources = [session.adopt(source) for source in self.queries]
@@ -79,7 +106,7 @@ class Ready:
 
     search: Search
     plan: Plan
-    truth: Truth | None
+    scorer: Scorer | None
     queries: NewRows | None
 
     @property
@@ -90,36 +117,62 @@ class Ready:
     def rank(self, job: Job, method: Method) -> Catalog:
         return rank_all(job.within(self.key), method, self.queries, self.search.request)
 
+    @property
+    def measuring(self) -> Measuring:
+        assert self.scorer
+        return Measuring(self.scorer, self.queries, self.search.request)
+
+    def measure(self, job: Job, method: Method, staged: Catalog | None) -> Record:
+        """What the record says of the method beside plain distance."""
+        judging, measuring = self.search.judging, self.measuring
+        assert judging
+        job, scope = job.within(self.key).within(judging.fingerprint()), measuring.scorer.scope
+        values, solver = measuring.score(job, method, staged)
+        evaluation = Evaluation(values, measuring.plain(job, method, values))
+        judging.write(scope, evaluation.sides)
+        if staged:
+            return evaluation.as_json()
+        ranked = {"items": scope.items, "queries": scope.queries, "top": measuring.top}
+        joint = self.search.request.first_query is not None
+        return solver | ranked | {"joint": joint} | evaluation.as_json()
+
 
 Finished = tuple[Record, Catalog | None]
 
 
 def run(session: Session, recipe: Recipe, search: Search, joint: bool | None = None) -> Finished:
-    plan = plan_run(session, recipe, search, joint)
+    plan, scorer = plan_run(session, [recipe], search, joint)
     if search.dry_run:
         return plan.describe(session.runner), None
-    build, ready = prepare_run(session, recipe, search, joint, plan)
+    build, ready = prepare_run(session, recipe, Ready(search, plan, scorer, None), joint)
     return _deliver(session, ready, build.key, build.run)
 
 
-def plan_run(session: Session, recipe: Recipe, search: Search, joint: bool | None) -> Plan:
-    is_joint = _is_joint(recipe, search, joint)
-    if is_joint:
-        check_like(search.queries, recipe.outlines)
-    plan = (_joined(recipe, search.queries) if is_joint else recipe).plan()
-    places = [source.place for source in recipe.sources]
-    search.check(plan, recipe.method, len(recipe), recipe.outlines, places)
-    return plan.reserve(session.runner)
+def plan_run(
+    session: Session, recipes: Sequence[Recipe], search: Search, joint: bool | None
+) -> tuple[Plan, Scorer | None]:
+    """One plan for these recipes of the same data, with its memory reserved."""
+    scope, whole = Scope(len(recipes[0]), search.new_queries), Plan()
+    for recipe in recipes:
+        is_joint = _is_joint(recipe, search, joint)
+        if is_joint:
+            check_like(search.queries, recipe.outlines)
+        plan = (_joined(recipe, search.queries) if is_joint else recipe).plan()
+        places = [source.place for source in recipe.sources]
+        search.check(plan, recipe.method, scope, recipe.outlines, places)
+        whole = Plan(plan.facts, whole.stages + plan.stages)
+    return whole, search.scorer(session, whole, [recipe.method for recipe in recipes], scope)
 
 
 def prepare_run(
-    session: Session, recipe: Recipe, search: Search, joint: bool | None, plan: Plan
+    session: Session, recipe: Recipe, planned: Ready, joint: bool | None
 ) -> tuple[Build, Ready]:
-    truth = search.truth(session, len(recipe))
+    """Check the data and the queries."""
+    search = planned.search
     if not _is_joint(recipe, search, joint):
         build = recipe.survey(session)
         queries = search.survey(session, [data.encoding for data in build.data])
-        return build, Ready(search, plan, truth, queries)
+        return build, replace(planned, queries=queries)
     search = replace(
         search,
         request=replace(search.request, first_query=len(recipe)),
@@ -127,20 +180,24 @@ def prepare_run(
     )
     search.survey(session, recipe.outlines)  # alone, so that an error names the queries' own row
     recipe = replace(recipe, sources=tuple(map(session.adopt, recipe.sources)))
-    return _joined(recipe, search.queries).survey(session), Ready(search, plan, truth, None)
+    return _joined(recipe, search.queries).survey(session), replace(planned, search=search)
 
 
 def search_index(session: Session, index: Catalog, place: Folder, search: Search) -> Finished:
     method, plan = method_of(index), Plan()
-    space, encodings = method.space, [space.encoding for space in method.spaces]
-    search.check(plan, method, len(space), encodings, [place])
-    plan.reserve(session.runner)
+    encodings = [space.encoding for space in method.spaces]
+    scope = Scope.of_index(method.space.items, search.new_queries)
+    search.check(plan, method, scope, encodings, [place])
+    scorer = search.scorer(session, plan, [method], scope)
     if search.dry_run:
         return plan.describe(session.runner), None
     session.runner.scheduler.check_shared(index.folder, "zarr.json")
-    truth = search.truth(session, len(space), space.items.facts.get("id_limit"))
-    ready = Ready(search, plan, truth, search.survey(session, encodings))
+    ready = Ready(search, plan, scorer, search.survey(session, encodings))
     return _deliver(session, ready, str(index.folder), lambda _: index)
+
+
+def _unstored(stage: PlannedStage) -> PlannedStage:
+    return replace(stage, stored_bytes=0, scratch_bytes=0)
 
 
 def _is_joint(recipe: Recipe, search: Search, asked: bool | None) -> bool:
@@ -160,19 +217,17 @@ def _joined(recipe: Recipe, queries: Sources) -> Recipe:
 def _deliver(
     session: Session, ready: Ready, index_key: str, get_index: Callable[[Job], Catalog]
 ) -> Finished:
-    def produce(job: Job) -> tuple[Record, Catalog]:
-        method, judging = method_of(get_index(job)), ready.search.judging
-        staged = ready.rank(job, method)
-        if session.resumed:
-            require_whole(session.runner, staged)
-        facts = describe(method.index) | staged.facts
-        facts["queries"], facts["top"] = staged["indices"].shape
-        if judging and ready.truth:
-            after = before = judging.score(session, staged, ready.truth)
-            if method.settings.method != "plain":
-                plain = ready.rank(job.within("plain"), Method(method.index, method.settings))
-                before = judging.score(session, plain, ready.truth)
-            facts |= {"before": before.values, "after": after.values, "left_out": after.left_out}
+    def produce(job: Job) -> Finished:
+        method, staged = method_of(get_index(job)), None
+        facts = describe(method.index)
+        if not ready.search.only_measures:
+            staged = ready.rank(job, method)
+            if session.resumed:
+                require_whole(session.runner, staged)
+            facts |= staged.facts
+            facts["queries"], facts["top"] = staged["indices"].shape
+        if ready.scorer:
+            facts |= ready.measure(job, method, staged)
         return facts, staged
 
     output = ready.search.output
@@ -183,6 +238,7 @@ def _deliver(
         name = digest(index_key)[:16]
         output.sweep(keep=name)
         facts, staged = session.resume(output.work(name), produce)
+        assert staged
         output.withdraw()
         link(session.runner, staged, output.folder)
         record = staged.facts["run"] = session.record(out=str(output.folder), **facts)

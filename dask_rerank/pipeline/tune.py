@@ -10,8 +10,11 @@ import numpy as np
 
 from dask_rerank.arrays import Array, Lists, indices_of
 from dask_rerank.errors import InputError
+from dask_rerank.evaluation.classes import ClassTruth, Labelling
+from dask_rerank.evaluation.hits import Hits
 from dask_rerank.evaluation.labels import Labels
-from dask_rerank.evaluation.measures import Measure
+from dask_rerank.evaluation.measures import Measure, parse_measures
+from dask_rerank.evaluation.truth import JUNK, Scope
 from dask_rerank.formats.sources import Source
 from dask_rerank.graph.stored import Graph
 from dask_rerank.kernels.push import Seeds
@@ -74,30 +77,37 @@ class _Remembering:
 
 @dataclass(frozen=True)
 class _Trial:
-    labels: Labels
+    truth: ClassTruth
     measure: Measure
-    share: float  # of the labelled items that serve as queries
     seed: int
+    share: float = 1.0  # of the usable items that serve as queries
+
+    def relevant(self, ids: Array) -> Array:
+        """How many relevant items each has, or 0 if it cannot serve as a query."""
+        relevant = self.measure.relevant(self.truth.counts(ids))
+        return np.asarray(relevant * (self._are_labelled(ids) & self.measure.averages(relevant)))
 
     def values(self, rankers: Sequence[Ranker], span: slice) -> Array:
         """The measure for each ranker and each of the span's sampled queries."""
         space = rankers[0].method.space
-        wanted = self.labels.take(space.ids(indices_of(span)))
-        relevant = self.labels.class_sizes(wanted, None) - 1
-        drawn = np.random.default_rng([self.seed, span.start]).random(len(wanted)) < self.share
-        chosen = drawn & Labels.are_given(wanted) & (relevant > 0)
+        ids = space.ids(indices_of(span))
+        relevant = self.relevant(ids)
+        drawn = np.random.default_rng([self.seed, span.start]).random(len(ids)) < self.share
+        chosen = drawn & (relevant > 0)
         values = np.empty((len(rankers), chosen.sum()))
         solver = _Remembering(rankers[0].solver, rankers[0].top)
         for row, ranker in enumerate(rankers if chosen.any() else ()):
             queries = ItemQueries(space, indices_of(span)[chosen])
-            found = self.labels.take(
-                space.ids(replace(ranker, solver=solver).rank(queries).positions)
-            )
-            # Results with no label are skipped: they are not known to be wrong.
-            order = np.argsort(~Labels.are_given(found), axis=1, kind="stable")
-            hits = np.take_along_axis(found, order, axis=1) == wanted[chosen, None]
-            values[row] = self.measure.of(hits, relevant[chosen])
+            found = space.ids(replace(ranker, solver=solver).rank(queries).positions)
+            grades = self.truth.grades(ids[chosen], found)
+            grades[~self._are_labelled(found)] = JUNK  # they are not known to be wrong
+            hits = Hits.of(grades, self.measure.positives, relevant[chosen])
+            values[row] = self.measure.of(hits, new_queries=False)
         return values
+
+    def _are_labelled(self, ids: Array) -> Array:
+        labels = self.truth.labels.items
+        return np.asarray(labels.are_given[labels.codes(ids)])
 
 
 def tune(
@@ -111,20 +121,22 @@ def tune(
     is_cosine = given.resolved().metric == "cosine"
     grid = [options for options in _GRID if options["method"] != "alpha-qe" or is_cosine]
     variants = [replace(given, **options).resolved() for options in grid]
-    recipe, search = shared_recipe(data, variants), Search(request)
-    plan = plan_for_all(session, recipe, variants, search, joint=False)
-    count, partial_labels = len(recipe), Labels(session.adopt(labels))
-    top = request.depth(count, new_queries=False)
-    judged = Measure.parse(measure or f"map@{max(top, 1)}")
-    judged.check_depth(top, count - 1)
+    recipe, partial_labels = shared_recipe(data, variants), Labels(session.adopt(labels))
+    count, top = len(recipe), request.depth(len(recipe), new_queries=False)
+    [judged] = parse_measures([measure or f"map@{max(top, 1)}"])
     partial_labels.check_shape(count, "items")
-    usable = partial_labels.count_with_company()
+    trial = _Trial(ClassTruth(Scope(count), Labelling(partial_labels)), judged, given.seed)
+    usable = 0
+    for relevant in map(trial.relevant, trial.truth.scope.all_ids()):
+        usable += int(np.count_nonzero(relevant))
+        top = max(top, min(int(judged.limits(relevant, new_queries=False).max()), count - 1))
     if usable < _FEWEST_QUERIES:
         raise InputError(
             f"{labels.name} gives only {usable} items a label that another item shares; "
             f"tuning needs {_FEWEST_QUERIES}"
         )
-    trial = _Trial(partial_labels, judged, _QUERIES / usable, given.seed)
+    trial, search = replace(trial, share=_QUERIES / usable), Search(replace(request, top=top))
+    plan = plan_for_all(session, recipe, variants, search, joint=False)[0]
 
     job = Job(session.runner, session.temporary(plan.disk_bytes))
     shared, rows = recipe.survey(session).find_neighbors(job), []
