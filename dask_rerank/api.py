@@ -192,11 +192,9 @@ def evaluate(
     options |= {"labels": labels, "measures": measures}
     judging = Judging.required(options)
     refuse_unknown(options)
-    if metric not in (None, "precomputed"):
-        raise SettingsError(f"evaluate takes no features, so --metric cannot be {metric}")
     if baseline_similarity and baseline is None:
         raise SettingsError("--baseline-similarity needs --baseline")
-    given = partial(evaluating.Given, is_matrix=bool(metric), new_queries=new_queries)
+    given = partial(evaluating.Given, metric=metric, new_queries=new_queries)
     ours = given(results, "results", similarity=similarity)
     other = (
         None if baseline is None else given(baseline, "baseline", similarity=baseline_similarity)

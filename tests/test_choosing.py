@@ -8,16 +8,17 @@ from sklearn.datasets import load_digits
 
 from dask_rerank import compare, evaluate, rerank, tune
 from dask_rerank.errors import InputError, SettingsError
+from dask_rerank.settings import METHOD_DEFAULTS
 from tests.support import METHODS, gaussian, labelled_clusters, save_npy
 
 
 def test_compare_searches_once_and_matches_separate_runs():
     items, labels = labelled_clusters(250, spread=1)
     record = compare(items, labels, metric="cosine", graph_k=5, top=30)
-    assert set(record["methods"]) == set(METHODS)
+    assert set(record["methods"]) == set(METHODS) - {"transduction"}
     assert [s["tasks"] for s in record["stages"] if s["name"] == "find neighbors"] == [1]
     for method, row in record["methods"].items():
-        options = {"graph_k": 5} if method in ("mr", "trusted") else {}
+        options = {"graph_k": 5} if "graph_k" in METHOD_DEFAULTS[method] else {}
         alone = rerank(items, method=method, metric="cosine", top=30, **options)
         assert row["measures"] == pytest.approx(evaluate(alone, labels), abs=1e-3), method
 

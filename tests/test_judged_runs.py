@@ -181,6 +181,23 @@ def test_the_command_prints_the_gain_over_a_baseline(cli, tmp_path):
     assert f" {record['after']['n-s']:.2f} " in text
 
 
+def test_one_config_file_serves_run_and_evaluate(files, cli):
+    Path("job.toml").write_text('metric = "precomputed"\nsimilarity = true\nlabels = "labels.npy"')
+    ran = cli("run", "similarities.npy", "--out", "out", "--config", "job.toml", "--json")
+    scored = cli("evaluate", "out", "--baseline", "similarities.npy", "--config=job.toml", "--json")
+    record, flat = json.loads(ran.out), json.loads(scored.out)
+    assert (flat["map"], flat["map:baseline"]) == (record["after"]["map"], record["before"]["map"])
+
+
+def test_a_cluster_scores_lists_from_memory_as_threads_do():
+    relevant = [np.flatnonzero(label == LABELS)[: 5 + n % 9] for n, label in enumerate(LABELS)]
+    options = {"relevant": relevant, "protocol": "oxford"}
+    record = run(ITEMS, None, method="mr", top=5, resources=Resources(workers=1), **options)
+    assert record["after"] == run(ITEMS, None, method="mr", top=5, **options)["after"]
+    matrix = evaluate(DISTANCES, resources=Resources(workers=1), **options)
+    assert matrix == pytest.approx(record["before"])
+
+
 REFUSALS = {
     "similarities.npy --labels labels.npy": "looks like similarities",
     "nan.npy --labels labels.npy": "row 1 of nan.npy holds NaN",

@@ -250,7 +250,7 @@ def test_the_interval_is_that_of_a_paired_t_test():
 
 
 def test_one_query_has_a_gain_but_no_interval():
-    found = evaluate([[0, 1]], relevant=[[0]], measures=["mrr"], baseline=[[1, 0]])
+    found = evaluate([[0, 1]], relevant=[[0]], measures=["mrr"], baseline=[[9, 0]])
     assert found.gains == {"mrr": (0.5, None, None)}
 
 

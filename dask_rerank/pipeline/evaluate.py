@@ -24,29 +24,28 @@ from dask_rerank.storage.results import Output
 
 @dataclass(frozen=True)
 class Given:
-    """Rankings as the user gave them. Whole numbers are ids unless it ``is_matrix``."""
+    """Rankings as the user gave them. Whole numbers are ids, unless an option says otherwise."""
 
     data: Any
     role: str
-    is_matrix: bool
+    metric: str | None
     similarity: bool
     new_queries: bool
 
-    def open(self, judging: Judging, beside: Scope | None = None) -> Rankings:
-        """Bare lists do not say what they rank, so they are taken to be like those ``beside``."""
+    def open(self, judging: Judging) -> Rankings | Source:
+        """A bare array of ids stays a source, since it does not say what it ranks."""
+        # Results ignore the options for a matrix, which one config file also gives to `run`.
         found = self._locate()
         if isinstance(found, Catalog):
-            rankings = Rankings.stored(found)
-        elif (scope := getattr(self.data, "_scope", None)) is not None:
-            rankings = ForeignLists(found, scope)
-        else:
-            check_table(found)
-            if self.is_matrix or self.similarity or found.dtype.kind not in "iu":
-                return Matrix(found, self._matrix_scope(found, judging), self.similarity)
-            rankings = ForeignLists(found, beside or _list_scope(found, judging))
-        if self.similarity:
-            raise SettingsError(f"{rankings.source.name} holds results, not similarities")
-        return rankings
+            return Rankings.stored(found)
+        if (scope := getattr(self.data, "_scope", None)) is not None:
+            return ForeignLists(found, scope)
+        check_table(found)
+        if self.metric not in (None, "precomputed"):
+            raise SettingsError(f"evaluate takes no features, so --metric cannot be {self.metric}")
+        if self.metric or self.similarity or found.dtype.kind not in "iu":
+            return Matrix(found, self._matrix_scope(found, judging), self.similarity)
+        return found
 
     def _locate(self) -> Catalog | Source:
         if not isinstance(self.data, str | os.PathLike):
@@ -77,9 +76,8 @@ class Given:
 def evaluate(
     session: Session, results: Given, baseline: Given | None, judging: Judging
 ) -> Evaluation:
-    ours = results.open(judging)
-    both = [ours, baseline.open(judging, ours.scope)] if baseline else [ours]
-    _check_alike(ours, both[-1])
+    both = _open_alike(results, baseline, judging)
+    scope = both[0].scope
     plan = Plan()
     for rankings in both:
         judging.check_apart([rankings.source.place])
@@ -87,36 +85,49 @@ def evaluate(
             plan.reading(rankings.source)
         size = rankings.source.read_bytes
         plan.stages.append(
-            judging.stage(ours.scope.queries, rankings.depth, rankings=len(both), reading=size)
+            judging.stage(scope.queries, rankings.depth, rankings=len(both), reading=size)
         )
     plan.reserve(session.runner)
-    scorer = judging.scorer(session, ours.scope, min(r.depth for r in both), is_fixed=True)
+    scorer = judging.scorer(session, scope, min(r.depth for r in both), is_fixed=True)
     after, *before = (_checked(session, r).score(session.runner, scorer) for r in both)
     evaluation = Evaluation(after, Evaluation(before[0]) if before else None)
-    judging.write(ours.scope, evaluation.sides)
+    judging.write(scope, evaluation.sides)
     return evaluation
 
 
-def _list_scope(source: Source, judging: Judging) -> Scope:
-    given = judging.sources
+def _open_alike(results: Given, baseline: Given | None, judging: Judging) -> list[Rankings]:
+    opened = [results.open(judging)]
+    if baseline:  # if the results are no matrix, --similarity can only mean the baseline
+        inherited = results.similarity and not isinstance(opened[0], Matrix)
+        opened.append(replace(baseline, similarity=baseline.similarity or inherited).open(judging))
+    bare = [each for each in opened if isinstance(each, Source)]
+    known = [each.scope for each in opened if isinstance(each, Rankings)]
+    scope = known[0] if known else _list_scope(bare, judging)
+    both = [ForeignLists(each, scope) if isinstance(each, Source) else each for each in opened]
+    _check_alike(both[0], both[-1])
+    return both
+
+
+def _list_scope(bare: list[Source], judging: Judging) -> Scope:
+    given, rows = judging.sources, len(bare[0])
     if "query_labels" in given:
-        return Scope(len(given["labels"]), len(source))
+        return Scope(len(given["labels"]), rows)
     if "labels" in given:
-        return Scope(len(source))
+        return Scope(rows)
     # Relevance lists are then taken as they stand. Ids past all of these could change no value.
-    highest = max(int(s.read(p).max()) for s in (source, *given.values()) for p in s.pieces())
-    return Scope(highest + 1, len(source))
+    highest = max(int(s.read(p).max()) for s in (*bare, *given.values()) for p in s.pieces())
+    return Scope(highest + 1, rows)
 
 
 def _check_alike(ours: Rankings, baseline: Rankings) -> None:
     first, second = ours.scope, baseline.scope
     if (first.items, first.new_queries) != (second.items, second.new_queries):
         raise InputError(f"the results rank {first}, but the baseline ranks {second}")
-    if len(baseline.source) != first.queries:
+    if len(ours.source) != len(baseline.source):
         raise InputError(
-            f"the results have {first.queries:,} rows, and the baseline {len(baseline.source):,}"
+            f"the results have {len(ours.source):,} rows, and the baseline {len(baseline.source):,}"
         )
-    if first.item_ids or second.item_ids:
+    if first.item_ids != second.item_ids:
         our_ids, their_ids = (np.concatenate(list(scope.all_ids())) for scope in (first, second))
         if not np.array_equal(our_ids, their_ids):
             raise InputError("the results and the baseline rank items with different ids")
