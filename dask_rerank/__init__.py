@@ -8,6 +8,7 @@ from dask_rerank.settings import Resources, Settings
 from dask_rerank.version import __version__
 
 if TYPE_CHECKING:
+    from dask_rerank.adjacency import neighbor_graph
     from dask_rerank.api import (
         Neighbors,
         Results,
@@ -32,6 +33,7 @@ __all__ = [
     "__version__",
     "compare",
     "evaluate",
+    "neighbor_graph",
     "neighbors",
     "rerank",
     "run",
@@ -39,7 +41,13 @@ __all__ = [
     "write_neighbors",
 ]
 
-_HOMES = {"Index": "index", "Fused": "pipeline.inputs", "compare": "choosing", "tune": "choosing"}
+_HOMES = {
+    "neighbor_graph": "adjacency",
+    "Index": "index",
+    "Fused": "pipeline.inputs",
+    "compare": "choosing",
+    "tune": "choosing",
+}
 
 
 def __getattr__(name: str) -> Any:

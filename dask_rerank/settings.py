@@ -9,7 +9,13 @@ from typing import Any, Literal, get_args
 
 from dask_rerank.errors import SettingsError
 
-MethodName = Literal["auto", "plain", "mr", "trusted", "k-reciprocal", "alpha-qe"]
+MethodName = Literal[
+    "auto", "plain", "mr", "trusted", "geodesic", "transduction", "k-reciprocal", "alpha-qe"
+]
+AffinityName = Literal[
+    "variance", "row-column", "local-scaling", "symmetric", "random-walk", "minimax", "voting"
+]
+GraphName = Literal["epsilon", "knn", "mutual", "modified-mutual"]
 MetricName = Literal["l2", "cosine", "l1", "l0.5", "kld", "precomputed"]
 EngineName = Literal["scan", "pynndescent"]
 SolverName = Literal["local", "global"]
@@ -21,20 +27,28 @@ MAX_DIMENSIONS = 65_536
 MAX_GRAPH_K = 1_000
 MAX_K1 = 100
 MAX_ALPHA = 0.999
+MAX_EPSILON_NEIGHBORS = 255
+DEFAULT_SCALE_K = 8
+DEFAULT_ASYMMETRY = 2.0
 
 # The settings that only some methods read, with each method's defaults.
-_MANIFOLD = {"graph_k": 10, "alpha": 1 / 1.1, "sigma": None}
+_AFFINITY: dict[str, Any] = {"affinity": None, "scale_k": None}
+_GRAPH = _AFFINITY | {"graph": None, "graph_k": 10, "asymmetry": None, "epsilon": None}
+_MANIFOLD = _GRAPH | {"alpha": 1 / 1.1, "sigma": None}
 METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "auto": {},
-    "plain": {},
+    "plain": _AFFINITY,
     "mr": _MANIFOLD,
     "trusted": _MANIFOLD | {"window": 20},
+    "geodesic": _GRAPH | {"graph": "modified-mutual", "graph_k": 6},
+    "transduction": _GRAPH | {"window": 299},
     "k-reciprocal": {"k1": 20, "k2": 6, "distance_weight": 0.3},
     "alpha-qe": {"expansion": 10},
 }
 METHOD_OPTIONS = frozenset({"mu"}.union(*METHOD_DEFAULTS.values()))
 _COUNT_LIMITS = {
     "graph_k": (1, MAX_GRAPH_K),
+    "scale_k": (1, MAX_GRAPH_K),
     "window": (0, MAX_GRAPH_K),
     "k1": (1, MAX_K1),
     "k2": (1, MAX_K1),
@@ -88,6 +102,10 @@ class Settings:
         Seeds the partitions and the samples.
     graph_k, window, alpha, mu, sigma
         The papers' k, w, alpha = 1 / (1 + mu) and sigma. Unset, they take the method's defaults.
+    affinity, scale_k
+        The normalisation that takes the place of plain distance, and ``local-scaling``'s K.
+    graph, asymmetry, epsilon
+        Which items share an edge, ``modified-mutual``'s c, and ``epsilon``'s longest edge.
     k1, k2, distance_weight
         Of ``k-reciprocal``: the neighbourhood, the smoothing, and lambda.
     expansion
@@ -105,6 +123,11 @@ class Settings:
     alpha: float | None = None
     mu: float | None = None
     sigma: float | None = None
+    affinity: AffinityName | None = None
+    scale_k: int | None = None
+    graph: GraphName | None = None
+    asymmetry: float | None = None
+    epsilon: float | None = None
     k1: int | None = None
     k2: int | None = None
     distance_weight: float | None = None
@@ -143,7 +166,7 @@ class Settings:
         self._check_combinations(metrics)
         given = self._method_values()
         defaults = METHOD_DEFAULTS[self.method]
-        for name in given.keys() - defaults.keys():
+        for name in sorted(given.keys() - defaults.keys()):
             users = " or ".join(m for m, names in METHOD_DEFAULTS.items() if name in names)
             shown = "mu" if name == "alpha" and self.mu is not None else name
             raise SettingsError(
@@ -152,7 +175,8 @@ class Settings:
         exact = False if self.engine == "pynndescent" else self.exact
         seed = check_count("seed", self.seed, 0)
         chosen = metrics if descriptors > 1 else metrics[0]
-        return replace(self, **defaults | given, metric=chosen, mu=None, exact=exact, seed=seed)
+        values = self._composed(defaults | given)
+        return replace(self, **values, metric=chosen, mu=None, exact=exact, seed=seed)
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -166,6 +190,32 @@ class Settings:
             raise SettingsError("--engine pynndescent is approximate, so it contradicts --exact")
         if set(metrics) == {"precomputed"} and (self.exact is False or self.engine != "scan"):
             raise SettingsError("a precomputed matrix is always searched exactly")
+
+    def _composed(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Check the settings that belong to one normalisation or graph, and fill them in."""
+        for name, owner, choice, default in (
+            ("scale_k", "affinity", "local-scaling", DEFAULT_SCALE_K),
+            ("asymmetry", "graph", "modified-mutual", DEFAULT_ASYMMETRY),
+            ("epsilon", "graph", "epsilon", None),
+        ):
+            if values.get(owner) == choice:
+                values[name] = default if values[name] is None else values[name]
+            elif values.get(name) is not None:
+                raise SettingsError(f"{flag(name)} has no effect without {flag(owner)} {choice}")
+        if self.affinity and self.sigma is not None:
+            raise SettingsError("--sigma has no effect with --affinity, which sets its own scale")
+        if self.graph == "epsilon" and self.epsilon is None:
+            raise SettingsError("--graph epsilon needs --epsilon, the length of the longest edge")
+        if self.graph == "epsilon" and self.method == "geodesic":
+            if self.graph_k is not None:
+                raise SettingsError("--graph-k has no effect on the paths of --graph epsilon")
+            values["graph_k"] = None
+        if values.get("asymmetry") and values["asymmetry"] * values["graph_k"] > MAX_GRAPH_K:
+            raise SettingsError(
+                f"--asymmetry times --graph-k must be at most {MAX_GRAPH_K:,}, "
+                f"not {values['asymmetry']:g} x {values['graph_k']}"
+            )
+        return values
 
     def _method_values(self) -> dict[str, Any]:
         given: dict[str, Any] = {}
@@ -181,6 +231,16 @@ class Settings:
             given["alpha"] = 1 / (1 + check_number("mu", self.mu, 0.000999))
         if self.sigma is not None:
             given["sigma"] = check_number("sigma", self.sigma, 0)
+        if self.epsilon is not None:
+            given["epsilon"] = check_number("epsilon", self.epsilon, 0)
+        if self.asymmetry is not None:
+            given["asymmetry"] = check_number("asymmetry", self.asymmetry, 0)
+            if self.asymmetry < 1:
+                raise SettingsError(f"--asymmetry must be at least 1, not {self.asymmetry!r}")
+        for name, choices in (("affinity", AffinityName), ("graph", GraphName)):
+            if getattr(self, name) is not None:
+                check_choice(name, getattr(self, name), choices)
+                given[name] = getattr(self, name)
         return given
 
 

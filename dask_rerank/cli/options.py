@@ -6,7 +6,9 @@ import typer
 
 from dask_rerank.settings import (
     DEFAULT_TOP,
+    AffinityName,
     EngineName,
+    GraphName,
     MethodName,
     MetricName,
     Resources,
@@ -73,8 +75,37 @@ def neighbor_group(
 
 
 def symbol_group(
-    graph_k: Annotated[int | None, option("k: neighbours to link (10).", panel=_PAPERS)] = None,
-    window: Annotated[int | None, option("w: the trusted window (20).", panel=_PAPERS)] = None,
+    affinity: Annotated[
+        AffinityName | None,
+        option(
+            f"Normalise distances: {', '.join(get_args(AffinityName))}.",
+            panel=_PAPERS,
+            metavar="NAME",
+        ),
+    ] = None,
+    scale_k: Annotated[
+        int | None, option("K: local-scaling's neighbour (8).", panel=_PAPERS)
+    ] = None,
+    graph: Annotated[
+        GraphName | None,
+        option(
+            f"{', '.join(get_args(GraphName))} (knn; for geodesic, the last).",
+            panel=_PAPERS,
+            metavar="NAME",
+        ),
+    ] = None,
+    graph_k: Annotated[
+        int | None, option("k: neighbours to link (10; geodesic 6).", panel=_PAPERS)
+    ] = None,
+    asymmetry: Annotated[
+        float | None, option("c: modified-mutual looks c k deep (2).", panel=_PAPERS)
+    ] = None,
+    epsilon: Annotated[
+        float | None, option("The epsilon graph's longest edge.", panel=_PAPERS)
+    ] = None,
+    window: Annotated[
+        int | None, option("w: the window (trusted 20; transduction 299).", panel=_PAPERS)
+    ] = None,
     mu: Annotated[float | None, option("The pull to the query (0.1).", panel=_PAPERS)] = None,
     alpha: Annotated[float | None, option("1 / (1 + mu).", panel=_PAPERS)] = None,
     sigma: Annotated[

@@ -1,4 +1,4 @@
-"""The stage that turns each item's list into a symmetric, normalised graph."""
+"""The stage that turns each item's list into a symmetric graph, of weights or of lengths."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -29,13 +29,14 @@ class EdgeRule:
     ``log_weights(span, pairs)`` weighs the edges of the items in ``span``, and must give both
     ends the same value. Logarithms let weights that would underflow still be normalised. It
     sees ranks up to ``depth``. With ``degree_floor``, an item's score is divided by the
-    root of its degree plus that.
+    root of its degree plus that. ``keeps`` may drop edges, and must do so at both ends.
     """
 
     linked: int
     depth: int
-    log_weights: Callable[[slice, Pairs], Array]
+    log_weights: Callable[[slice, Pairs], Array] | None = None
     degree_floor: float | None = None
+    keeps: Callable[[Pairs], Array] | None = None
 
 
 def task_rows(count: int, depth: int) -> int:
@@ -43,11 +44,13 @@ def task_rows(count: int, depth: int) -> int:
 
 
 def build_graph(job: Job, catalog: Catalog, lists: ListTables, rule: EdgeRule) -> Graph:
+    """Store S, or for a rule without weights each row's edge lengths, the shortest first."""
     count = len(lists.positions)
     block_rows, step = geometry.block_rows(count), task_rows(count, rule.depth)
     ranges = spans(count, step)
     catalog.create("lengths", (count,), "int32", block_rows)
-    catalog.create("log_degrees", (count,), "float64", block_rows)
+    if rule.log_weights:
+        catalog.create("log_degrees", (count,), "float64", block_rows)
 
     produce, key = partial(_foreign_mentions, lists, rule), Key("target", step, len(ranges))
     buckets = shuffle(job, "build graph/transpose", produce, ranges, MENTION, key)
@@ -58,7 +61,7 @@ def build_graph(job: Job, catalog: Catalog, lists: ListTables, rule: EdgeRule) -
 
     catalog.facts["degree_floor"] = rule.degree_floor
     Graph(catalog).allocate(np.concatenate([outcome["edges"] for outcome in outcomes]))
-    job.map("build graph/normalize", partial(_normalize, catalog, weighed), ranges)
+    job.map("build graph/normalize", partial(_store_blocks, catalog, weighed), ranges)
     weighed.delete_all()
     return Graph(catalog)
 
@@ -86,21 +89,33 @@ def _weigh(
 ) -> dict[str, Array]:
     span, bucket = task
     pairs = pair_up(span.start, lists.read(span).first(rule.depth), bucket.read(), rule.linked)
-    with np.errstate(over="ignore", invalid="ignore"):
-        logs = np.fmax(rule.log_weights(span, pairs), _LOWEST_LOG)
-    catalog["lengths"].write(span.start, np.diff(pairs.starts).astype(np.int32))
-    catalog["log_degrees"].write(span.start, log_row_sums(pairs.starts, logs))
-    write_bundle(folder, str(span.start), {"columns": pairs.others, "logs": logs})
+    if rule.keeps:
+        pairs = pairs.only(rule.keeps(pairs))
+    counts = np.diff(pairs.starts).astype(np.int32)
+    catalog["lengths"].write(span.start, counts)
+    if rule.log_weights:
+        with np.errstate(over="ignore", invalid="ignore"):
+            logs = np.fmax(rule.log_weights(span, pairs), _LOWEST_LOG)
+        catalog["log_degrees"].write(span.start, log_row_sums(pairs.starts, logs))
+        edges = {"columns": pairs.others, "logs": logs}
+    else:
+        lengths = np.abs(pairs.lengths)  # -0.0 would sort last by its bits
+        rows = np.repeat(np.arange(len(counts)), counts)
+        order = np.argsort(rows << 32 | lengths.view(np.int32), kind="stable")
+        edges = {"columns": pairs.others[order], "weights": lengths[order]}
+    write_bundle(folder, str(span.start), edges)
     block_ends = np.append(pairs.starts[: -1 : catalog["lengths"].chunk_rows], pairs.starts[-1])
     return {"edges": np.diff(block_ends)}
 
 
-def _normalize(catalog: Catalog, folder: Folder, span: slice) -> None:
+def _store_blocks(catalog: Catalog, folder: Folder, span: slice) -> None:
     stored, lengths = read_bundle(folder, str(span.start)), catalog["lengths"].read(span)
-    columns, degrees = stored["columns"], catalog["log_degrees"]
-    both_ends = np.repeat(degrees.read(span), lengths) + degrees.take(columns)
-    weights = np.exp((stored["logs"] - both_ends / 2).astype(np.float32))
-    firsts = offsets_of(lengths)[: -1 : degrees.chunk_rows]
-    blocks = enumerate(pairwise([*firsts, len(columns)]), span.start // degrees.chunk_rows)
+    columns, graph = stored["columns"], Graph(catalog)
+    if "logs" in stored:
+        degrees = catalog["log_degrees"]
+        both_ends = np.repeat(degrees.read(span), lengths) + degrees.take(columns)
+        stored["weights"] = np.exp((stored["logs"] - both_ends / 2).astype(np.float32))
+    firsts = offsets_of(lengths)[: -1 : graph.block_rows]
+    blocks = enumerate(pairwise([*firsts, len(columns)]), span.start // graph.block_rows)
     for number, (first, last) in blocks:
-        Graph(catalog).write_block(number, columns[first:last], weights[first:last])
+        graph.write_block(number, columns[first:last], stored["weights"][first:last])

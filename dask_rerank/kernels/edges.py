@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists
+from dask_rerank.arrays import Array, Lists, offsets_of
 from dask_rerank.kernels.compiler import kernel
 
 # ``source`` holds ``target`` at this place in its list, counted from 0, with this value.
@@ -24,6 +24,14 @@ class Pairs(NamedTuple):
     values: Array
     reverse_ranks: Array
     reverse_values: Array
+
+    @property
+    def lengths(self) -> Array:
+        """The smaller of the values that the two ends list."""
+        return np.asarray(np.fmin(self.values, self.reverse_values))
+
+    def only(self, kept: Array) -> "Pairs":
+        return Pairs(offsets_of(kept)[self.starts], *(field[kept] for field in self[1:]))
 
 
 def pair_up(first: int, lists: Lists, foreign: Array, linked: int) -> Pairs:

@@ -1,18 +1,22 @@
-"""Distances other than to the nearest items: to chosen items, and to the farthest."""
+"""Distances other than to the nearest items: to chosen items, to all, and to the farthest."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from dask_rerank.arrays import Array, Lists, spans
 from dask_rerank.kernels.scan import Panels, measure_all
+from dask_rerank.kernels.windows import copy_columns
 from dask_rerank.knn.metrics import METRICS
-from dask_rerank.knn.space import Space
+from dask_rerank.knn.space import Scanner, Space
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.table import Table
 
 _SAMPLE_STEP = 512
 _SHARING_QUERIES = 256
+_MATRIX_COLUMNS = 4096
 
 
 def distances_to(space: Space, queries: Array, positions: Array) -> Array:
@@ -28,6 +32,51 @@ def distances_to(space: Space, queries: Array, positions: Array) -> Array:
                 _sums_to(space, lifted[part], distinct), numbers, axis=1
             )
     return np.where(positions >= 0, space.encoding.distances(sums), np.float32(np.inf))
+
+
+def rows_to_table(space: Space, queries: Array, table: Table) -> Iterator[tuple[slice, Array]]:
+    """From every encoded query to a table of encoded features, a chunk at a time."""
+    for span, sums in _sums_by_chunk(space, queries, Scanner(table, space.encoding.metric)):
+        yield span, space.encoding.distances(sums)
+
+
+def whole_rows(space: Space, queries: Array, own: Array) -> Iterator[tuple[slice, Array]]:
+    """From every encoded query to all items, a run of positions at a time.
+
+    A query is at 0 from its ``own`` position, whatever the diagonal of a matrix holds.
+    """
+    for span, sums in _sums_to_all(space, queries):
+        distances = space.encoding.distances(sums)
+        inside = np.flatnonzero((own >= span.start) & (own < span.stop))
+        distances[inside, own[inside] - span.start] = 0
+        yield span, distances
+
+
+def distances_within(space: Space, windows: Array) -> Iterator[Array]:
+    """For each row of positions, the square matrix of the distances among them."""
+    features, (count, width) = space.items["features"], windows.shape
+    distinct, numbers = np.unique(windows, return_inverse=True)
+    if space.is_matrix:  # one pass over its rows serves every window
+        sums = np.empty((count, width, width), np.float32)
+        for part in spans(len(distinct), space.batch_rows):
+            copy_columns(features.take(distinct[part]), numbers - part.start, windows, sums)
+        yield from map(space.encoding.distances, sums)
+        return
+    term, lifted = METRICS[space.encoding.metric].term, space.lift(features.take(distinct))
+    for members in map(lifted.__getitem__, numbers):
+        yield space.encoding.distances(measure_all(term, Panels.pack(members), members))
+
+
+def _sums_to_all(space: Space, queries: Array) -> Iterator[tuple[slice, Array]]:
+    if space.is_matrix:
+        return ((span, queries[:, span]) for span in spans(len(space), _MATRIX_COLUMNS))
+    return _sums_by_chunk(space, queries, space.scanner)
+
+
+def _sums_by_chunk(space: Space, queries: Array, scanner: Scanner) -> Iterator[tuple[slice, Array]]:
+    term, lifted = METRICS[space.encoding.metric].term, space.lift(queries)
+    for number in range(scanner.table.chunk_count):
+        yield scanner.table.chunk_span(number), measure_all(term, scanner.panels(number), lifted)
 
 
 def _sums_to(space: Space, lifted: Array, positions: Array) -> Array:
@@ -68,15 +117,12 @@ class Rim:
         return self.space.encoding.distances(sums.max(axis=1))
 
     def _farthest_items(self, sample: Array) -> dict[str, Array]:
-        features, term = self.space.items["features"], METRICS[self.space.encoding.metric].term
-        queries = self.space.lift(features.take(sample, cached=False))
+        queries = self.space.items["features"].take(sample, cached=False)
         best = Lists(np.zeros(len(sample), np.int32), np.full(len(sample), -1.0))
-        for number in range(features.chunk_count):
-            panels = self.space.scanner.panels(number)
-            sums = measure_all(term, panels, queries)
+        for span, sums in _sums_to_all(self.space, queries):
             farther = np.flatnonzero(sums.max(axis=1) > best.values)
             best.assign(
                 farther,
-                Lists(panels.first + sums[farther].argmax(axis=1), sums[farther].max(axis=1)),
+                Lists(span.start + sums[farther].argmax(axis=1), sums[farther].max(axis=1)),
             )
         return {"positions": best.positions}

@@ -13,7 +13,7 @@ from dask_rerank.knn.survey import Surveyed, check_database, survey_database
 from dask_rerank.pipeline.inputs import Sources, open_sources
 from dask_rerank.pipeline.plan import Plan
 from dask_rerank.pipeline.session import Record, Session
-from dask_rerank.ranking.methods import METHODS, Method, method_of
+from dask_rerank.ranking.methods import Method, bind, method_of
 from dask_rerank.ranking.methods.base import items_name
 from dask_rerank.runtime.runner import Job
 from dask_rerank.settings import Settings
@@ -108,8 +108,10 @@ def build_method(job: Job, index: Catalog) -> Catalog:
 def describe(index: Catalog) -> Record:
     method = method_of(index)
     efforts = [space.items.facts["effort"] for space in method.spaces]
-    graph, fusion = index.children.get("graph"), index.children.get("fusion")
+    graph, fusion, affinity = map(index.children.get, ("graph", "fusion", "affinity"))
     extras: Record = index.facts.get("change", {}) | (fusion.facts if fusion else {})
+    if affinity and "estimated" in affinity.facts:
+        extras["estimated"] = affinity.facts["estimated"]
     return {
         "items": len(method.space),
         "dimensions": sum(space.encoding.width for space in method.spaces),
@@ -121,4 +123,4 @@ def describe(index: Catalog) -> Record:
 
 
 def unbuilt(settings: Settings) -> Method:
-    return METHODS[settings.method](Catalog(Folder.in_memory()), settings)
+    return bind(Catalog(Folder.in_memory()), settings)

@@ -90,9 +90,14 @@ class Plan:
         )
 
     def graph(self, count: int, method: Method) -> "Plan":
+        length, needs = min(method.list_length, count), method.needs(count)
+        if needs.building:
+            rows = min(geometry.task_rows(count, length), count)
+            size = needs.building + rows * length * _NEIGHBOR_ENTRY
+            self._add("normalize", ceil_div(count, rows), size, needs.stored)
         if not method.stored_per_item:
             return self
-        length = min(method.list_length, count)
+        length = min(method.graph_depth, count)
         rows = min(graph_build.task_rows(count, length), count)
         size = max(rows * length * _GRAPH_ENTRY, _region_bytes(count, method))
         stored = count * min(method.stored_per_item, 3 * count) * EDGE_BYTES
@@ -105,6 +110,7 @@ class Plan:
         length = max(top, min(method.list_length, count))
         rows = min(geometry.task_rows(queries, length), queries)
         size = _region_bytes(count, method) + rows * length * _RESULT_ENTRY + 2 * PIECE_BYTES
+        size += method.needs(count).ranking
         stored = queries * top * _STORED_RESULT
         return self._add("rank", ceil_div(queries, rows), size, stored, 2 * stored)
 

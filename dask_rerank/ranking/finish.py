@@ -24,7 +24,7 @@ def complete(scored: Lists, queries: Queries) -> Lists:
     short = np.flatnonzero((positions[:, -1:] < 0).any(axis=1))
     if len(short):
         plain = queries.plain(positions.shape[1], short)
-        negated = -queries.space.encoding.to_user_units(plain.values)
+        negated = -queries.to_user_units(plain.values)
         scored.assign(short, _fill(scored.select(short), Lists(plain.positions, negated)))
     return scored
 

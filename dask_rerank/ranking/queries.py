@@ -21,6 +21,25 @@ class Queries(ABC):
         return len(self.own)
 
     @property
+    def are_items(self) -> bool:
+        return bool(np.all(self.own >= 0))
+
+    @property
+    def candidates(self) -> int:
+        return len(self.space) - self.are_items
+
+    @property
+    def unnormalized(self) -> "Queries":
+        return self
+
+    def list_length(self, stored: int) -> int:
+        """In a small index every item lists all the others, and a new query has one more."""
+        return self.candidates if stored == len(self.space) - 1 else stored
+
+    def to_user_units(self, distances: Array) -> Array:
+        return self.space.encoding.to_user_units(distances)
+
+    @property
     @abstractmethod
     def neighbors(self) -> Lists:
         """The nearest items, as many as the index stores for each of its own."""
@@ -32,7 +51,7 @@ class Queries(ABC):
         return self._search(depth, chosen)
 
     @abstractmethod
-    def encoded(self, chosen: slice) -> Array:
+    def encoded(self, chosen: Array | slice) -> Array:
         """The chosen queries' features, or their rows of the matrix."""
 
     @abstractmethod
@@ -45,7 +64,7 @@ class ItemQueries(Queries):
     def neighbors(self) -> Lists:
         return self.space.neighbors.take(self.own)
 
-    def encoded(self, chosen: slice) -> Array:
+    def encoded(self, chosen: Array | slice) -> Array:
         return self.space.items["features"].take(self.own[chosen])
 
     def _search(self, depth: int, chosen: Array | slice) -> Lists:
@@ -60,7 +79,7 @@ class NewQueries(Queries):
         self._columns = columns
         self.vectors = np.ascontiguousarray(columns[:, : space.encoding.stored_width])
 
-    def encoded(self, chosen: slice) -> Array:
+    def encoded(self, chosen: Array | slice) -> Array:
         return self.vectors[chosen]
 
     def in_next(self, space: Space) -> "NewQueries":
@@ -69,9 +88,7 @@ class NewQueries(Queries):
 
     @cached_property
     def neighbors(self) -> Lists:
-        stored = self.space.neighbors.length
-        # In a small index every item lists all the others, and a new query has one more.
-        return self._search(stored + (stored == len(self.space) - 1), slice(None))
+        return self._search(self.list_length(self.space.neighbors.length), slice(None))
 
     def _search(self, depth: int, chosen: Array | slice) -> Lists:
         return self.space.nearest(self.vectors[chosen], self.own[chosen], depth)

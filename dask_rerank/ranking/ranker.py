@@ -25,6 +25,7 @@ class Ranker:
             return self._rank_among(queries, self.candidates)
         scored = Lists.empty(len(queries), self.top)
         if self.top and len(self.method.space) > 1:
+            queries = self.method.seen(queries)
             scored = self.method.score(queries, self.top, self.solver)
         return complete(scored, queries)
 

@@ -1,7 +1,7 @@
 """What every method provides."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from dask_rerank.arrays import Lists
 from dask_rerank.graph.stored import Graph
@@ -15,6 +15,14 @@ from dask_rerank.storage.catalog import Catalog
 
 def items_name(descriptor: int) -> str:
     return f"items-{descriptor}" if descriptor else "items"
+
+
+class Needs(NamedTuple):
+    """Bytes that a method needs besides its lists, its graph and the solver's region."""
+
+    building: int = 0
+    stored: int = 0
+    ranking: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,14 +61,26 @@ class Method:
         return 100
 
     @property
+    def graph_depth(self) -> int:
+        """How much of each list goes into building the graph."""
+        return self.list_length
+
+    @property
     def edges_per_item(self) -> int:
-        """At most this many on average, in the largest graph. 0 if there is no graph."""
+        """At most this many on average, in the largest graph that a solver is given, or 0."""
         return 0
 
     @property
     def stored_per_item(self) -> int:
         """Edges and list entries that `build` stores for each item, at most."""
         return self.edges_per_item
+
+    def needs(self, count: int) -> Needs:
+        return Needs()
+
+    def seen(self, queries: Queries) -> Queries:
+        """The queries, with whatever takes the place of plain distance."""
+        return queries
 
     def build(self, job: Job) -> None:
         """Add to the index what `score` needs besides the items and their neighbours."""
