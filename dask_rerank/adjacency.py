@@ -57,7 +57,8 @@ def neighbor_graph(
         recipe, method = None, method_of(data._catalog)
         plan = Plan().ranking(len(data), method, 1, 1).graph(len(data), method)
     else:
-        recipe = Recipe.of(data, Settings(**{"method": "geodesic"} | settings))
+        settings.setdefault("method", "geodesic")
+        recipe = Recipe.of(data, Settings(**settings))
         method, plan = recipe.method, recipe.plan()
     if not isinstance(method, Linked) or not method.stored_per_item:
         raise InputError(

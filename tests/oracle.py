@@ -74,9 +74,8 @@ class Manifold:
 
     @cached_property
     def weights(self):
-        # Where both ends of an asymmetric pair list each other, the shorter direction counts.
-        listed = self._links(self.plain) * self._gaussian(self.plain)
-        return np.maximum(listed, listed.T)
+        links = self._links(self.plain)
+        return (links | links.T) * self._gaussian(np.minimum(self.plain, self.plain.T))
 
     @cached_property
     def normalized(self):

@@ -8,10 +8,11 @@ from typing import NamedTuple, get_args
 import numpy as np
 import zarr
 
-from dask_rerank.settings import MethodName
+from dask_rerank.settings import METHOD_DEFAULTS, MethodName
 
 METHODS = get_args(MethodName)
 ANY_METRIC_METHODS = tuple(name for name in METHODS if name != "alpha-qe")  # it is cosine only
+GRAPH_METHODS = tuple(name for name in METHODS if "graph_k" in METHOD_DEFAULTS[name])
 FEATURE_METRICS = ("l2", "cosine", "l1", "l0.5", "kld")
 ROOT = Path(__file__).parents[1]
 COMMAND = (sys.executable, "-m", "dask_rerank")

@@ -5,8 +5,10 @@ import pytest
 
 from dask_rerank import Index, evaluate, rerank
 from tests import oracle
+from tests.oracle_graphs import Paper
 from tests.support import (
     ANY_METRIC_METHODS,
+    GRAPH_METHODS,
     METHODS,
     assert_well_formed,
     clustered,
@@ -25,7 +27,7 @@ every_solver = pytest.mark.parametrize("solver", ["local", "global"])
 def test_far_blobs_and_an_outlier_rank_their_own_blob_first(method, solver):
     blob = np.repeat([0, 1, 2], [20, 20, 1])
     items = gaussian(41, 2) + np.array([[0, 0], [100, 0], [40, 5000]])[blob]
-    sparse = {"graph_k": 3} if method in ("mr", "trusted") else {}
+    sparse = {"graph_k": 3} if method in GRAPH_METHODS else {}
     found = rerank(items, top="all", method=method, solver=solver, **sparse)
     assert_well_formed(found, 41, 40)
     assert (blob[found.indices[:40, :19]] == blob[:40, None]).all()
@@ -91,7 +93,7 @@ def test_copies_cannot_make_a_partition_grow_without_bound(deep_partitions, tmp_
 @every_method
 @pytest.mark.parametrize("count", [1, 2, 4, 261])
 def test_k_and_top_are_clamped_to_what_exists(method, count, tmp_path):
-    wide = {"graph_k": 50} if method in ("mr", "trusted") else {}
+    wide = {"graph_k": 50} if method in GRAPH_METHODS else {}
     index = Index.build(gaussian(count), tmp_path / "index", method=method, **wide)
     for solver in ("local", "global"):
         assert_well_formed(index.search(top=1000, solver=solver), count, 1000)
@@ -147,6 +149,11 @@ def test_a_hub_in_every_list_is_ranked_rightly(method):
     if method in ("mr", "trusted"):
         expected = oracle.ranking(getattr(oracle.Manifold(plain), method)(), plain, 50)
         assert shared(found.indices, expected) >= 0.99
+    if method == "geodesic":
+        for graph in ("modified-mutual", "knn"):  # the first cuts the hub's edges
+            found = rerank(items, top=50, method=method, graph=graph)
+            paper = Paper(plain, graph=graph, graph_k=6)
+            assert shared(found.indices, paper.ranking(paper.geodesic())[:, :50]) >= 0.99
 
 
 @every_solver

@@ -69,13 +69,17 @@ def build_graph(job: Job, catalog: Catalog, lists: ListTables, rule: EdgeRule) -
 def link_queries(graph: Graph, neighbors: Array, log_weights: Array, *, joining: bool) -> Array:
     """The rows that new queries would have in S, given these edges.
 
-    With ``joining``, an edge adds to its item's stored degree.
+    With ``joining``, an edge adds to its item's stored degree. Without, it is the degree only
+    of an item that has no other edge.
     """
     logs = np.where(neighbors >= 0, np.fmax(log_weights, _LOWEST_LOG, dtype=float), -np.inf)
     own = np.logaddexp.reduce(logs, axis=1, keepdims=True, initial=_LOWEST_LOG)
     theirs = graph.catalog["log_degrees"].take(neighbors)
     if joining:
         theirs = np.logaddexp(theirs, logs)
+    else:
+        lone = (graph.catalog["lengths"].take(neighbors) == 0) & (neighbors >= 0)
+        theirs = np.where(lone, logs, theirs)
     # An outlier's stored degree can be next to nothing, so cap the ratio within float32.
     return np.asarray(np.exp(np.minimum(logs - (own + theirs) / 2, 30)))
 

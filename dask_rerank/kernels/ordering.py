@@ -27,8 +27,9 @@ class Smallest(NamedTuple):
         self, values: Array, distances: Array, ids: Array, positions: Array, own: Array
     ) -> None:
         """Offer numbers that are not negative. One row of ids and positions may serve all."""
-        bits = (np.ascontiguousarray(part).view(np.int32) for part in (values, distances))
-        _offer(self.keys, self.names, *bits, ids.astype(np.int64) << 32 | positions, own)
+        values, distances = (np.ascontiguousarray(x).view(np.int32) for x in (values, distances))
+        names = ids.astype(np.int64) << 32 | positions
+        _offer(self.keys, self.names, values, distances, names, own)
 
     def sorted(self) -> Lists:
         found = Lists(self.names.astype(np.int32), (self.keys >> 32).astype("i4").view("f4"))

@@ -1,7 +1,7 @@
 """Normalisations I to V: a power of the distance, over a scale for each of its ends."""
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -151,7 +151,7 @@ class Summed(Scaled):
         totals = {"squares": np.asarray(squares * self._share), "columns": columns}
         return self._store_profiles(span, sums * self._share) | totals
 
-    def _sum_error(self, checked: Array) -> dict[str, Array]:
+    def _sum_error(self, checked: Array) -> dict[str, Any]:
         queries, exact = ItemQueries(self.space, checked), np.zeros(len(checked))
         for part in self.batches(len(checked)):
             for _, block in self._blocks(queries, part, exact=True):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,7 @@ def _store_span(affinity: Affinity, span: slice) -> None:
     lists.write(span.start, Lists(*map(np.concatenate, zip(*found, strict=True))))
 
 
-def _recall(affinity: Affinity, lists: ListTables, checked: Array) -> dict[str, Array]:
+def _recall(affinity: Affinity, lists: ListTables, checked: Array) -> dict[str, Any]:
     queries = ItemQueries(affinity.space, checked)
     truth = _over_whole_rows(affinity, queries, np.arange(len(checked)), lists.length)
     return {"recall": np.mean(lists.take(checked).values <= truth.values[:, -1:] * _TIE)}

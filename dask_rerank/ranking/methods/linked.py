@@ -43,11 +43,6 @@ class Linked(Normalized):
     def linking(self) -> Linking:
         return Linking.of(self.settings, self.affinity.unit)
 
-    @property
-    def _takes_unlisted_directions(self) -> bool:
-        """An edge is as long as its shorter direction, even if only the other is in a list."""
-        return True
-
     def link(
         self, job: Job, catalog: Catalog, weigh: Callable[[slice, Pairs], Array] | None = None
     ) -> Graph:
@@ -59,7 +54,7 @@ class Linked(Normalized):
         if not linking.is_one_sided:
             rule = EdgeRule(linked, depth, weigh, keeps=linking.keeps)
             return build_graph(job, catalog, lists, rule)
-        if self._takes_unlisted_directions and not self.affinity.is_symmetric:
+        if not self.affinity.is_symmetric:
             lists = self._shortened(job, linked)
         graph = build_graph(job, catalog, lists, EdgeRule(linked, depth, weigh))
         job.scratch("shortened").delete_all()

@@ -22,10 +22,6 @@ class ManifoldRanking(Linked):
     def edges_per_item(self) -> int:
         return self.stored_per_item
 
-    @property
-    def _takes_unlisted_directions(self) -> bool:
-        return bool(self.settings.affinity)
-
     def build(self, job: Job) -> None:
         super().build(job)
         catalog = self.index.child("graph")

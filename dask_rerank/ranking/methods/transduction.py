@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dask_rerank.arrays import Array, Lists, indices_of, spans
-from dask_rerank.kernels.windows import NEGLIGIBLE, absorbed
+from dask_rerank.kernels.propagation import absorbed, gaussian
 from dask_rerank.knn import geometry
 from dask_rerank.knn.measure import distances_within
 from dask_rerank.ranking.finish import settle_ties
@@ -13,7 +13,6 @@ from dask_rerank.ranking.methods.base import Needs
 from dask_rerank.ranking.methods.linked import Linked
 from dask_rerank.ranking.queries import Queries
 from dask_rerank.ranking.solver import Solver
-from dask_rerank.runtime.blas import one_blas_thread
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.table import Table
 
@@ -21,7 +20,6 @@ STEPS = 5000  # part of the method: in the limit every item has f = 1
 WIDTH_SHARE = 0.27
 _BATCH_BYTES = 32 * 2**20
 _PAIR_BYTES = 48  # for each pair of the one window that is being solved
-_LOWEST_LOG = np.log(NEGLIGIBLE) - 1
 
 
 class Transduction(Linked):
@@ -54,19 +52,15 @@ class Transduction(Linked):
         found = Lists.empty(len(queries), max(top, near.shape[1]))
         if not near.size:
             return found
-        spreads, own = self._spreads.take(near), self._spread_of(queries.neighbors)
-        windows = (
-            self._along_edges(queries, near) if self.settings.graph else self._all(queries, near)
-        )
-        with one_blas_thread():
-            for query, (among, to_query) in enumerate(windows):
-                weights = _gaussian(among, spreads[query, :, None], spreads[query])
-                np.fill_diagonal(weights, 1)
-                f = absorbed(weights, _gaussian(to_query, spreads[query], own[query]), STEPS)
-                reached = np.argsort(-f, kind="stable")[: np.count_nonzero(f)]
-                found.positions[query, : len(reached)] = near[query, reached]
-                # f spans more orders of magnitude than float32 does.
-                found.values[query, : len(reached)] = 1 / (1 - np.log(f[reached].clip(max=1)))
+        spreads = np.column_stack([self._spreads.take(near), self._spread_of(queries.neighbors)])
+        widths = spreads * (WIDTH_SHARE / 2)
+        windows = self._along_edges if self.settings.graph else self._all_pairs
+        for query, distances in enumerate(windows(queries, near)):
+            f = absorbed(gaussian(distances, widths[query], widths[query]), STEPS)
+            reached = np.argsort(-f, kind="stable")[: np.count_nonzero(f)]
+            found.positions[query, : len(reached)] = near[query, reached]
+            # f spans more orders of magnitude than float32 does.
+            found.values[query, : len(reached)] = 1 / (1 - np.log(f[reached].clip(max=1)))
         return settle_ties(found, queries).first(top)
 
     def _spread_of(self, lists: Lists) -> Array:
@@ -75,8 +69,8 @@ class Transduction(Linked):
     def _store_spreads(self, span: slice) -> None:
         self._spreads.write(span.start, self._spread_of(self.lists.read(span)))
 
-    def _all(self, queries: Queries, near: Array) -> Iterator[tuple[Array, Array]]:
-        """For each query, Z among its near items and from each of them to it."""
+    def _all_pairs(self, queries: Queries, near: Array) -> Iterator[Array]:
+        """For each query, Z from its near items to each other and, in a last column, to it."""
         space, affinity, size = self.space, self.affinity, near.shape[1]
         if queries.are_items:
             windows = np.column_stack([near, queries.own])
@@ -88,9 +82,9 @@ class Transduction(Linked):
             for query, distances in zip(indices_of(part), squares, strict=True):
                 profiles = affinity.of_items(near[query])
                 values = affinity.between(profiles, windows[query, None], distances[:size])
-                yield values[:, :size], values[:, size] if queries.are_items else back[query]
+                yield values if queries.are_items else np.column_stack([values, back[query]])
 
-    def _along_edges(self, queries: Queries, near: Array) -> Iterator[tuple[Array, Array]]:
+    def _along_edges(self, queries: Queries, near: Array) -> Iterator[Array]:
         """Likewise with the lengths of the graph's edges, and infinity where there is none."""
         size = near.shape[1]
         if not queries.are_items:
@@ -101,17 +95,8 @@ class Transduction(Linked):
             starts, columns, lengths = self.graph.rows(window[order])
             places = np.searchsorted(window[order], columns).clip(max=size)
             rows, inside = np.repeat(order, np.diff(starts)), window[order[places]] == columns
-            values = np.full((size + 1, size + 1), np.inf)
+            values = np.full((size + 1, size + 1), np.inf, np.float32)
             values[rows[inside], order[places[inside]]] = lengths[inside]
             if not queries.are_items:
                 values[: links.shape[1], size] = links[query]
-            yield values[:size, :size], values[:size, size]
-
-
-def _gaussian(distances: Array, one: Array, other: Array) -> Array:
-    """exp(-d^2 / s^2), for ends with these spreads. Copies weigh 1 even where s is 0."""
-    logs = one * (WIDTH_SHARE / 2) + 1e-100 + (other * (WIDTH_SHARE / 2) + 1e-100)
-    np.square(np.divide(distances, logs, out=logs), out=logs)
-    weights = np.exp(np.maximum(np.negative(logs, out=logs), _LOWEST_LOG, out=logs), out=logs)
-    weights[weights <= NEGLIGIBLE] = 0
-    return np.asarray(weights)
+            yield values[:size]
