@@ -7,9 +7,10 @@ from typing import get_args
 
 import numpy as np
 
-from benchmarks.data import Mixture, write_generated
+from benchmarks.data import Mixture, fashion_mnist, write_generated
 from benchmarks.harness import command, megabytes, table
 from dask_rerank import evaluate, rerank
+from dask_rerank.ranking.affinity.voting import EXACT_ITEMS
 from dask_rerank.settings import AffinityName
 
 AFFINITIES = get_args(AffinityName)
@@ -18,7 +19,6 @@ SETS = {
     "MPEG-7": ("suite/mpeg7_idsc.npz", 40, 2),
     "Olivetti-900": ("papers/olivetti900.npz", 90, 1),
 }
-_ESTIMATED_SETS = ("mnist2000", "banking77_minilm", "leaves100")
 _MOST_ITEMS = 100_000  # for all but the paper's best method
 
 
@@ -55,10 +55,17 @@ def k_by_c(options: Namespace) -> None:
 def estimates(options: Namespace) -> None:
     """What is lost past the size at which whole rows are summed and searched."""
 
+    # Both have more items than the sample of columns, and few enough for exact votes.
+    sentences = np.load(options.data / "suite/banking77_minilm.npz")
+    sets = {
+        "banking77": (sentences["features"], sentences["labels"]),
+        f"Fashion-MNIST, {EXACT_ITEMS:,}": [
+            a[:EXACT_ITEMS] for a in fashion_mnist(options.fashion)
+        ],
+    }
+
     def rows() -> Iterator[tuple]:
-        for name in _ESTIMATED_SETS:
-            stored = np.load(options.data / "suite" / f"{name}.npz")
-            features, labels = stored["features"], stored["labels"]
+        for name, (features, labels) in sets.items():
             for affinity in AFFINITIES:
                 both = [{"affinity": affinity, "exact": exact} for exact in (True, False)]
                 exact, estimated = (rerank(features, method="plain", top=12, **s) for s in both)

@@ -18,6 +18,11 @@ ROOT = Path(__file__).parents[1]
 COMMAND = (sys.executable, "-m", "dask_rerank")
 
 
+def quick(method):
+    """Settings for a test with many queries: transduction's cost is the cube of its window."""
+    return {"method": method} | ({"window": 40} if method == "transduction" else {})
+
+
 def gaussian(count, width=8, seed=0):
     return np.random.default_rng(seed).normal(size=(count, width)).astype(np.float32)
 

@@ -15,6 +15,7 @@ from tests.support import (
     assert_well_formed,
     clustered,
     gaussian,
+    quick,
     shared,
     suited_to,
 )
@@ -48,7 +49,7 @@ def test_rows_keep_the_conventions_on_the_paths_of_large_data(
     method, deep_partitions, partial_regions, tmp_path
 ):
     queries, items = np.split(clustered(1400), [300])
-    index = Index.build(items, tmp_path / "index", method=method, exact=False)
+    index = Index.build(items, tmp_path / "index", exact=False, **quick(method))
     assert_well_formed(index.search(top=120), 1100, 120)
     assert_well_formed(index.search(queries, top=120), 1100, 120, queries=300)
 
@@ -68,7 +69,7 @@ def test_unreached_items_follow_in_plain_order(method, solver):
 
 def test_a_query_ranks_alike_alone_and_in_any_batch(method, tmp_path):
     queries, items = np.split(clustered(1100), [300])
-    index = Index.build(items, tmp_path / "index", method=method)
+    index = Index.build(items, tmp_path / "index", **quick(method))
     alone = np.concatenate([index.search(query[None]).indices for query in queries[:40]])
     for batch in (100, 300):
         assert shared(index.search(queries[:batch]).indices[:40], alone) >= 0.99
@@ -76,10 +77,10 @@ def test_a_query_ranks_alike_alone_and_in_any_batch(method, tmp_path):
 
 def test_threads_chunks_and_memory_change_nothing(method):
     items = clustered(900)
-    one = rerank(items, method=method, exact=False, resources=Resources(threads=1))
+    one = rerank(items, exact=False, resources=Resources(threads=1), **quick(method))
     four = Resources(threads=4, memory_limit="1500MB")
     assert_same(
-        rerank(da.from_array(items, (37, 3)), method=method, exact=False, resources=four), one
+        rerank(da.from_array(items, (37, 3)), exact=False, resources=four, **quick(method)), one
     )
 
 
@@ -89,8 +90,8 @@ def test_a_matrix_ranks_like_the_features_behind_it(method, metric):
         pytest.skip("it needs features")
     items = suited_to(metric, clustered(300))
     matrix = oracle.distances(items, items, metric)
-    expected = rerank(items, top=30, method=method, metric=metric).indices
+    expected = rerank(items, top=30, metric=metric, **quick(method)).indices
     assert (
-        shared(rerank(matrix, top=30, method=method, metric="precomputed").indices, expected)
+        shared(rerank(matrix, top=30, metric="precomputed", **quick(method)).indices, expected)
         >= 0.99
     )

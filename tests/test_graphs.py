@@ -1,16 +1,18 @@
 """The normalisations, the graphs and their rankers, against the dense oracle."""
 
+import json
 from itertools import product
 from typing import get_args
 
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster
 from sklearn.datasets import make_moons
 
-from dask_rerank import Index, rerank, run
+from dask_rerank import Index, evaluate, rerank, run
 from dask_rerank.errors import MemoryLimitError, SettingsError
 from dask_rerank.ranking import paths
-from dask_rerank.settings import AffinityName, GraphName, Resources
+from dask_rerank.settings import AffinityName, GraphName, Resources, flag
 from tests import oracle
 from tests.oracle_graphs import Paper
 from tests.support import (
@@ -19,6 +21,8 @@ from tests.support import (
     clustered,
     gaussian,
     labelled_clusters,
+    read_results,
+    save_npy,
     shared,
 )
 
@@ -265,3 +269,35 @@ def test_a_crowded_epsilon_graph_is_refused_with_the_largest_that_serves():
     with pytest.raises(SettingsError, match=f"more than 255 neighbours.* below {limit:.6g}"):
         rerank(items, epsilon=limit * 1.001, **chosen)
     assert_well_formed(rerank(items, epsilon=limit * 0.999, **chosen), 300, 100)
+
+
+def test_the_flags_reach_the_method_and_the_baseline_stays_plain(cli, tmp_path):
+    items, labels = labelled_clusters(120, spread=1)
+    data, truth = save_npy(tmp_path / "x.npy", items), save_npy(tmp_path / "y.npy", labels)
+    line = ("run", data, "--labels", truth, "--out", tmp_path / "out", "--json", "--top", 20)
+    scaled = {"affinity": "local-scaling", "scale_k": 3}
+    before = evaluate(rerank(items, top=20, method="plain"), labels)
+    for chosen in (
+        scaled | {"method": "plain"},
+        scaled | {"method": "geodesic", "graph_k": 4, "asymmetry": 1.5},
+        scaled | {"method": "mr", "graph": "epsilon", "epsilon": 1.2},
+    ):
+        flags = [part for name, value in chosen.items() for part in (flag(name), value)]
+        record = json.loads(cli(*line, *flags).out)
+        assert_same(read_results(tmp_path / "out"), rerank(items, top=20, **chosen))
+        assert record["before"] == pytest.approx(before)
+        assert record["after"] != pytest.approx(before)
+
+
+def test_a_cluster_gives_the_same_results():
+    queries, items = np.split(clustered(400), [50])
+    jobs = [
+        {"method": "geodesic", "affinity": "voting", "graph": "knn"},
+        {"method": "mr", "affinity": "minimax"},
+        {"method": "transduction", "affinity": "symmetric", "window": 20, "exact": False},
+    ]
+    expected = [rerank(items, queries, **chosen) for chosen in jobs]
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster):
+        for chosen, alone in zip(jobs, expected, strict=True):
+            assert_same(rerank(items, queries, **chosen), alone)

@@ -14,6 +14,7 @@ from tests.support import (
     clustered,
     gaussian,
     labelled_clusters,
+    quick,
     shared,
 )
 
@@ -27,7 +28,7 @@ every_solver = pytest.mark.parametrize("solver", ["local", "global"])
 def test_far_blobs_and_an_outlier_rank_their_own_blob_first(method, solver):
     blob = np.repeat([0, 1, 2], [20, 20, 1])
     items = gaussian(41, 2) + np.array([[0, 0], [100, 0], [40, 5000]])[blob]
-    sparse = {"graph_k": 3} if method in GRAPH_METHODS else {}
+    sparse = {"graph_k": 3} if method in ("mr", "trusted", "geodesic") else {}
     found = rerank(items, top="all", method=method, solver=solver, **sparse)
     assert_well_formed(found, 41, 40)
     assert (blob[found.indices[:40, :19]] == blob[:40, None]).all()
@@ -42,7 +43,7 @@ def test_scaling_and_shifting_keep_the_ranking(method, metric):
     grid = np.round(items * 512) / 512
     scaled = [(items, items * 1e-6), (items, items * 1e6)]
     for pair in [*scaled, (grid, grid + 1e4), (grid, grid.astype(float) + 1e10)]:
-        expected, found = (rerank(x, top=20, method=method, metric=metric).indices for x in pair)
+        expected, found = (rerank(x, top=20, metric=metric, **quick(method)).indices for x in pair)
         assert shared(found, expected) >= 0.995
         assert np.mean(found == expected) >= 0.97
 
@@ -76,7 +77,7 @@ def test_twins_return_each_other_first(method, solver):
 @in_l2_order
 def test_thousands_of_copies_rank_each_other_first(method):
     items = np.concatenate([gaussian(100) + 6, np.ones((5000, 8))])
-    found = rerank(items, top=20, method=method, exact=False)
+    found = rerank(items, top=20, exact=False, **quick(method))
     assert_well_formed(found, 5100, 20)
     assert (found.indices[100:] >= 100).all()
     assert np.mean(found.indices[:100] < 100) >= 0.99

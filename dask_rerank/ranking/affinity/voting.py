@@ -87,28 +87,35 @@ class Voting(Affinity):
 
     def _store_cross(self, span: slice) -> None:
         (near, distances), own = self._lists.read(span), indices_of(span)
-        cross = np.empty(near.shape, np.float32)
         if self.space.is_matrix and self.is_exact:  # a voter's own distance may differ
             for chunk, rows, entries in _by_chunk(self.space.items["features"], near):
                 columns = own[entries // near.shape[1]]
                 distances.put(entries, self.space.encoding.distances(chunk[rows, columns]))
-        for part in spans(len(near), max(1, _STEP_ENTRIES // near.shape[1])):
-            cross[part] = self._cross(near[part], distances[part], len(self.space) - 1)
-        self.catalog["cross"].write(span.start, cross)
+        self.catalog["cross"].write(span.start, self._cross(near, distances, len(self.space) - 1))
 
     def _cross(self, near: Array, distances: Array, candidates: int) -> Array:
         """``distances`` run from the listed items to the list's owner."""
-        lists, nearer, length = self._lists, np.empty(near.shape), near.shape[1]
-        distances = np.ascontiguousarray(distances)
+        steps = spans(len(near), max(1, _STEP_ENTRIES // near.shape[1]))
+        votes = (self._votes(near[part], distances[part]) for part in steps)
+        return np.concatenate([_summed(part, candidates) for part in votes])
+
+    def _votes(self, near: Array, distances: Array) -> Array:
+        lists, nearer = self._lists, np.empty(near.shape)
+        near, distances = np.ascontiguousarray(near), np.ascontiguousarray(distances)
         for chunk, rows, entries in _by_chunk(lists.values, near):
             ascending = np.ascontiguousarray(chunk[:, : lists.length])
             sought = distances.take(entries)[:, None]
             nearer.put(entries, count_nearer(ascending, rows, sought, len(self.space) - 1))
-        votes = 2 * distances / (nearer + 2)  # a voter is the first of its own list
-        size = 1 << (2 * length).bit_length()
-        fading = np.fft.rfft(1 / np.arange(1, length + 1), size).conj()
-        cross = np.fft.irfft(np.fft.rfft(votes, size) * fading, size)[:, :length]
-        return np.maximum(cross + _unlisted(votes, candidates), 0).astype(np.float32)
+        return np.asarray(2 * distances / (nearer + 2))  # a voter is the first of its own list
+
+
+def _summed(votes: Array, candidates: int) -> Array:
+    """The cross term at every place at once: it is a correlation with 1, 1/2, 1/3, ..."""
+    length = votes.shape[1]
+    size = 1 << (2 * length - 1).bit_length()
+    fading = np.fft.rfft(1 / np.arange(1, length + 1), size).conj()
+    cross = np.fft.irfft(np.fft.rfft(votes, size) * fading, size)[:, :length]
+    return np.asarray(np.maximum(cross + _unlisted(votes, candidates), 0), np.float32)
 
 
 def _unlisted(votes: Array, candidates: int) -> Array:
