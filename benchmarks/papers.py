@@ -59,9 +59,7 @@ def estimates(options: Namespace) -> None:
     sentences = np.load(options.data / "suite/banking77_minilm.npz")
     sets = {
         "banking77": (sentences["features"], sentences["labels"]),
-        f"Fashion-MNIST, {EXACT_ITEMS:,}": [
-            a[:EXACT_ITEMS] for a in fashion_mnist(options.fashion)
-        ],
+        "Fashion-MNIST": [a[:EXACT_ITEMS] for a in fashion_mnist(options.fashion)],
     }
 
     def rows() -> Iterator[tuple]:

@@ -30,9 +30,7 @@ def _cross_terms(row, column, plain):
     order = np.argsort(row, kind="stable")[: np.isfinite(row).sum()]
     ranks = 2 + np.sum(plain[order] < column[order, None] * TIE, axis=1)
     votes = 2 * column[order] / ranks
-    return np.array(
-        [np.sum(votes[j:] / np.arange(1, len(votes) - j + 1)) for j in range(len(votes))]
-    )
+    return np.convolve(votes[::-1], 1 / np.arange(1, len(votes) + 1))[len(votes) - 1 :: -1]
 
 
 def _voted(row, cross, distances):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dask_rerank.arrays import Array, spans
+from dask_rerank.arrays import Array, indices_of, spans
 from dask_rerank.knn import geometry
 from dask_rerank.knn.measure import distances_to
 from dask_rerank.knn.space import Space
@@ -71,7 +71,7 @@ class Affinity:
         return distances
 
     def back(self, profiles: Array, positions: Array, distances: Array) -> Array:
-        """Z from the items to the new queries that have these profiles."""
+        """Z from the items to the queries that have these profiles."""
         return self.between(profiles, positions, distances)
 
     def profiles(self, queries: Queries, chosen: Array) -> Array:
@@ -81,19 +81,16 @@ class Affinity:
 
     def to_queries(self, queries: Queries, positions: Array) -> Array:
         """Z from the items of each query's list to the query."""
+        if self.space.is_matrix and queries.are_items:
+            return self._from_rows(positions, queries.own)
+        # The way back is as long, or for a new query of a matrix it is taken to be.
         found = np.empty(positions.shape, np.float32)
-        if not queries.are_items:  # of a matrix, the query's row stands in for its column
-            for chosen in map(np.arange(len(queries)).__getitem__, self.batches(len(queries))):
-                distances = distances_to(self.space, queries.encoded(chosen), positions[chosen])
-                found[chosen] = self.back(
-                    self.of_new(queries, chosen), positions[chosen], distances
-                )
-            return found
-        order = np.argsort(positions, axis=None)  # so that each stored row is read once
-        for pairs in map(order.__getitem__, self.batches(len(order))):
-            rows, columns = positions.take(pairs), queries.own[pairs // positions.shape[1], None]
-            distances = distances_to(self.space, self.space.items["features"].take(rows), columns)
-            found.put(pairs, self.between(self.of_items(rows), columns, distances))
+        for chosen in map(indices_of, spans(len(queries), self.space.batch_rows)):
+            near = positions[chosen]
+            distances = distances_to(self.space, queries.encoded(chosen), near)
+            for part in self.batches(len(near)):
+                profiles = self.profiles(queries, chosen[part])
+                found[chosen[part]] = self.back(profiles, near[part], distances[part])
         return found
 
     def create(self, name: str, *width: int) -> Table:
@@ -106,3 +103,12 @@ class Affinity:
         noted = self.catalog.facts.setdefault("estimated", {"parts": []})
         noted["parts"].append(part)
         noted |= errors
+
+    def _from_rows(self, positions: Array, own: Array) -> Array:
+        found = np.empty(positions.shape, np.float32)
+        order = np.argsort(positions, axis=None)  # so that each stored row is read once
+        for pairs in map(order.__getitem__, self.batches(len(order))):
+            rows, columns = positions.take(pairs), own[pairs // positions.shape[1], None]
+            distances = distances_to(self.space, self.space.items["features"].take(rows), columns)
+            found.put(pairs, self.between(self.of_items(rows), columns, distances))
+        return found
