@@ -105,6 +105,12 @@ def test_transduction_links_every_pair_of_its_window(affinity, matrix, new):
     assert_scores(found, paper, paper.transduction(window=40))
 
 
+def test_transduction_cuts_its_windows_from_every_chunk_of_a_matrix(deep_partitions):
+    data, _, metric, plain, _ = inputs(matrix=True, new=False)
+    found, paper = rerank(data, method="transduction", window=25, metric=metric), Paper(plain)
+    assert_scores(found, paper, paper.transduction(window=25))
+
+
 def test_transduction_keeps_its_precision_where_little_flows():
     items = gaussian(70, 60)
     paper = Paper(oracle.distances(items))

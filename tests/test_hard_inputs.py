@@ -32,7 +32,11 @@ def test_far_blobs_and_an_outlier_rank_their_own_blob_first(method, solver):
     found = rerank(items, top="all", method=method, solver=solver, **sparse)
     assert_well_formed(found, 41, 40)
     assert (blob[found.indices[:40, :19]] == blob[:40, None]).all()
-    assert (found.indices[:40, -1] == 40).all()
+    if method == "transduction":  # the outlier's wide scale makes it the way to the other blob
+        paper = Paper(oracle.distances(items))
+        np.testing.assert_array_equal(found.indices, paper.ranking(paper.transduction())[:, :40])
+    else:
+        assert (found.indices[:40, -1] == 40).all()
 
 
 @in_l2_order

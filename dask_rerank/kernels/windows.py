@@ -5,10 +5,10 @@ from dask_rerank.kernels.compiler import kernel
 
 
 @kernel
-def copy_columns(rows: Array, numbers: Array, windows: Array, found: Array) -> None:
-    """For each member of a window whose number names one of ``rows``, copy the window's columns."""
+def copy_columns(rows: Array, first: int, windows: Array, found: Array) -> None:
+    """For each member of a window among ``rows``, which start at ``first``, copy its columns."""
     for window in range(len(windows)):
-        for member, number in enumerate(numbers[window]):
-            if 0 <= number < len(rows):
+        for member, position in enumerate(windows[window]):
+            if first <= position < first + len(rows):
                 for place, column in enumerate(windows[window]):
-                    found[window, member, place] = rows[number, column]
+                    found[window, member, place] = rows[position - first, column]

@@ -55,13 +55,13 @@ def whole_rows(space: Space, queries: Array, own: Array) -> Iterator[tuple[slice
 def distances_within(space: Space, windows: Array) -> Iterator[Array]:
     """For each row of positions, the square matrix of the distances among them."""
     features, (count, width) = space.items["features"], windows.shape
-    distinct, numbers = np.unique(windows, return_inverse=True)
     if space.is_matrix:  # one pass over its rows serves every window
         sums = np.empty((count, width, width), np.float32)
-        for part in spans(len(distinct), space.batch_rows):
-            copy_columns(features.take(distinct[part]), numbers - part.start, windows, sums)
+        for number in np.unique(windows // features.chunk_rows).tolist():
+            copy_columns(features.chunk(number), number * features.chunk_rows, windows, sums)
         yield from map(space.encoding.distances, sums)
         return
+    distinct, numbers = np.unique(windows, return_inverse=True)
     term, lifted = METRICS[space.encoding.metric].term, space.lift(features.take(distinct))
     for members in map(lifted.__getitem__, numbers):
         yield space.encoding.distances(measure_all(term, Panels.pack(members), members))

@@ -18,7 +18,7 @@ from dask_rerank.storage.table import Table
 
 STEPS = 5000  # part of the method: in the limit every item has f = 1
 WIDTH_SHARE = 0.27
-_BATCH_BYTES = 32 * 2**20
+_BATCH_BYTES = 24 * 2**20
 _PAIR_BYTES = 48  # for each pair of the one window that is being solved
 
 
