@@ -5,13 +5,16 @@ import pytest
 
 from dask_rerank import Index, evaluate, rerank
 from tests import oracle
+from tests.oracle_graphs import Paper
 from tests.support import (
     ANY_METRIC_METHODS,
+    GRAPH_METHODS,
     METHODS,
     assert_well_formed,
     clustered,
     gaussian,
     labelled_clusters,
+    quick,
     shared,
 )
 
@@ -25,11 +28,15 @@ every_solver = pytest.mark.parametrize("solver", ["local", "global"])
 def test_far_blobs_and_an_outlier_rank_their_own_blob_first(method, solver):
     blob = np.repeat([0, 1, 2], [20, 20, 1])
     items = gaussian(41, 2) + np.array([[0, 0], [100, 0], [40, 5000]])[blob]
-    sparse = {"graph_k": 3} if method in ("mr", "trusted") else {}
+    sparse = {"graph_k": 3} if method in ("mr", "trusted", "geodesic") else {}
     found = rerank(items, top="all", method=method, solver=solver, **sparse)
     assert_well_formed(found, 41, 40)
     assert (blob[found.indices[:40, :19]] == blob[:40, None]).all()
-    assert (found.indices[:40, -1] == 40).all()
+    if method == "transduction":  # the outlier's wide scale makes it the way to the other blob
+        paper = Paper(oracle.distances(items))
+        np.testing.assert_array_equal(found.indices, paper.ranking(paper.transduction())[:, :40])
+    else:
+        assert (found.indices[:40, -1] == 40).all()
 
 
 @in_l2_order
@@ -40,7 +47,7 @@ def test_scaling_and_shifting_keep_the_ranking(method, metric):
     grid = np.round(items * 512) / 512
     scaled = [(items, items * 1e-6), (items, items * 1e6)]
     for pair in [*scaled, (grid, grid + 1e4), (grid, grid.astype(float) + 1e10)]:
-        expected, found = (rerank(x, top=20, method=method, metric=metric).indices for x in pair)
+        expected, found = (rerank(x, top=20, metric=metric, **quick(method)).indices for x in pair)
         assert shared(found, expected) >= 0.995
         assert np.mean(found == expected) >= 0.97
 
@@ -74,7 +81,7 @@ def test_twins_return_each_other_first(method, solver):
 @in_l2_order
 def test_thousands_of_copies_rank_each_other_first(method):
     items = np.concatenate([gaussian(100) + 6, np.ones((5000, 8))])
-    found = rerank(items, top=20, method=method, exact=False)
+    found = rerank(items, top=20, exact=False, **quick(method))
     assert_well_formed(found, 5100, 20)
     assert (found.indices[100:] >= 100).all()
     assert np.mean(found.indices[:100] < 100) >= 0.99
@@ -91,7 +98,7 @@ def test_copies_cannot_make_a_partition_grow_without_bound(deep_partitions, tmp_
 @every_method
 @pytest.mark.parametrize("count", [1, 2, 4, 261])
 def test_k_and_top_are_clamped_to_what_exists(method, count, tmp_path):
-    wide = {"graph_k": 50} if method in ("mr", "trusted") else {}
+    wide = {"graph_k": 50} if method in GRAPH_METHODS else {}
     index = Index.build(gaussian(count), tmp_path / "index", method=method, **wide)
     for solver in ("local", "global"):
         assert_well_formed(index.search(top=1000, solver=solver), count, 1000)
@@ -147,6 +154,11 @@ def test_a_hub_in_every_list_is_ranked_rightly(method):
     if method in ("mr", "trusted"):
         expected = oracle.ranking(getattr(oracle.Manifold(plain), method)(), plain, 50)
         assert shared(found.indices, expected) >= 0.99
+    if method == "geodesic":
+        for graph in ("modified-mutual", "knn"):  # the first cuts the hub's edges
+            found = rerank(items, top=50, method=method, graph=graph)
+            paper = Paper(plain, graph=graph, graph_k=6)
+            assert shared(found.indices, paper.ranking(paper.geodesic())[:, :50]) >= 0.99
 
 
 @every_solver
