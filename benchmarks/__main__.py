@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, fashion, robustness, scale, updates
+from benchmarks import accuracy, fashion, papers, robustness, scale, trusted, updates
 
 BENCHMARKS = {
     "fashion": fashion.main,
@@ -13,11 +13,16 @@ BENCHMARKS = {
     "fusion": accuracy.fusion,
     "k-reciprocal": accuracy.k_reciprocal,
     "constants": accuracy.constants,
+    "trusted": trusted.main,
     "robustness": robustness.main,
     "mixture": scale.mixture,
     "gaussian": scale.gaussian,
     "s3": scale.from_s3,
     "split-solver": scale.split_solver,
+    "bullseye": papers.bullseye,
+    "k-by-c": papers.k_by_c,
+    "estimates": papers.estimates,
+    "graphs": papers.time_and_memory,
     "updates": updates.main,
 }
 

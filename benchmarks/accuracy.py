@@ -46,7 +46,7 @@ class Labelled:
         return 100 * np.array(list(evaluate(found, self.labels, MEASURES).values()))
 
 
-def _suite(options: Namespace) -> list[Labelled]:
+def load_suite(options: Namespace) -> list[Labelled]:
     if options.data is None:
         raise SystemExit("this benchmark needs --data")
     return [Labelled.load(path) for path in sorted((options.data / "suite").glob("*.npz"))]
@@ -60,7 +60,7 @@ def _peers(options: Namespace) -> dict[str, dict[tuple[str, str], np.ndarray]]:
     return scores
 
 
-def _with_mean(rows: Iterator[tuple]) -> Iterator[tuple]:
+def with_mean(rows: Iterator[tuple]) -> Iterator[tuple]:
     seen = []
     for row in rows:
         seen.append(row[1:])
@@ -69,7 +69,7 @@ def _with_mean(rows: Iterator[tuple]) -> Iterator[tuple]:
 
 
 def main(options: Namespace) -> None:
-    suite, peers = _suite(options), _peers(options)
+    suite, peers = load_suite(options), _peers(options)
     names = ("CPRR", "RFE", "k-reciprocal", "LHRR", "RDPAC")
     files = [options.scratch / name for name in ("data.npy", "labels.npy", "out.zarr")]
 
@@ -88,7 +88,7 @@ def main(options: Namespace) -> None:
         return data.name, plain, *shipped, tuned, ours, plain_first, ours_first
 
     header = ("Set", "plain", *names, "best tuned peer", "auto", "plain P@1", "auto P@1")
-    table("mAP@1000, through the command line", header, _with_mean(map(row, suite)))
+    table("mAP@1000, through the command line", header, with_mean(map(row, suite)))
 
 
 def new_queries(options: Namespace) -> None:
@@ -122,10 +122,10 @@ def new_queries(options: Namespace) -> None:
 
     rows = (
         (d.name, *np.mean([gains(d, fold) for fold in range(_FOLDS)], axis=0).tolist())
-        for d in _suite(options)
+        for d in load_suite(options)
     )
     header = ("Set", "New queries", "The index's own items", "The same queries, inside the index")
-    table("Gain in mAP@1000", header, _with_mean(rows))
+    table("Gain in mAP@1000", header, with_mean(rows))
 
 
 def fusion(options: Namespace) -> None:
@@ -151,7 +151,7 @@ def fusion(options: Namespace) -> None:
 
 
 def k_reciprocal(options: Namespace) -> None:
-    suite, peers = _suite(options), _peers(options)
+    suite, peers = load_suite(options), _peers(options)
 
     def row(k1: int, k2: int, name: str) -> tuple:
         ours = np.array([data.scores(method="k-reciprocal", k1=k1, k2=k2) for data in suite])
@@ -165,7 +165,7 @@ def k_reciprocal(options: Namespace) -> None:
 
 def constants(options: Namespace) -> None:
     """How far the suite's mean depends on auto's constants having been chosen on the suite."""
-    suite, rng = _suite(options), np.random.default_rng(0)
+    suite, rng = load_suite(options), np.random.default_rng(0)
     choices = {
         (first, "WIDTH"): (4.0, 6.0, 8.0, 12.0),
         (first, "SHARPNESS"): (1.2, 1.8, 2.6),

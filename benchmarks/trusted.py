@@ -8,7 +8,7 @@ from itertools import pairwise, product
 import numpy as np
 from sklearn.metrics import pairwise_distances
 
-from benchmarks.accuracy import Labelled, _suite, _with_mean
+from benchmarks.accuracy import Labelled, load_suite, with_mean
 from benchmarks.harness import table
 from dask_rerank import evaluate, rerank
 from dask_rerank.evaluation.summary import Evaluation, Gain
@@ -55,7 +55,7 @@ class Sweep:
 
 
 def main(options: Namespace) -> None:
-    sweeps = sorted(map(Sweep.of, _suite(options)), key=lambda sweep: sweep.class_size)
+    sweeps = sorted(map(Sweep.of, load_suite(options)), key=lambda sweep: sweep.class_size)
     for w, method in ((0, "mr"), (PAPER_WINDOW, f"trusted, w = {PAPER_WINDOW}")):
         _against(f"{method}: mAP@1000 against k", sweeps, {f"k = {k}": (k, w) for k in NEIGHBORS})
     for k in PAPER_NEIGHBORS:
@@ -70,7 +70,7 @@ def _against(title: str, sweeps: Sequence[Sweep], columns: dict[str, Setting]) -
         (f"{sweep.name} ({sweep.class_size})", *map(sweep.percent, (None, *columns.values())))
         for sweep in sweeps
     )
-    table(title, ("Set (class size)", "plain", *columns), _with_mean(rows))
+    table(title, ("Set (class size)", "plain", *columns), with_mean(rows))
 
 
 def _best(sweeps: Sequence[Sweep]) -> None:

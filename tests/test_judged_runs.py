@@ -244,3 +244,12 @@ def test_lists_of_anything_but_ids_are_refused(lists):
 def test_a_misspelt_option_is_not_ignored():
     with pytest.raises(TypeError, match="protocols"):
         evaluate(DISTANCES, LABELS, protocols="oxford")
+
+
+def test_before_stays_plain_distance_under_a_normalisation():
+    options = {"labels": LABELS, "measures": ["map"], "affinity": "local-scaling"}
+    ran = run(ITEMS, None, method="plain", **options)
+    compared = compare(ITEMS, methods=["plain"], **options)
+    plain = evaluate(DISTANCES, LABELS, ["map"])
+    assert ran["before"] == compared["before"] == pytest.approx(plain)
+    assert ran["after"] == compared["methods"]["plain"]["measures"] != ran["before"]

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from dask_rerank import rerank
+from dask_rerank.kernels.best import Best
+from dask_rerank.kernels.scan import Panels, Visits, measure_all, scan
+from dask_rerank.kernels.tile import SQUARES
 from tests import oracle
 from tests.support import gaussian
 
@@ -35,3 +38,11 @@ def test_neighbors_equal_brute_force(shape, width):
         np.testing.assert_allclose(-found.scores, np.sort(plain)[:, :10], rtol=1e-5)
         chosen = np.take_along_axis(plain, found.indices, axis=1)
         np.testing.assert_allclose(-found.scores, chosen, rtol=1e-5)
+
+
+@pytest.mark.parametrize("width", [8, 49])
+def test_a_search_and_a_whole_row_give_the_same_bits(width):
+    items, best = gaussian(70, width), Best.empty(70, 70)
+    panels = Panels.pack(SQUARES, items)
+    scan(panels, items, np.full(70, -1, np.int32), Visits.everything(70), best)
+    np.testing.assert_array_equal(best.sorted().values, np.sort(measure_all(panels, items)))

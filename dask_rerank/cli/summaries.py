@@ -104,6 +104,11 @@ def plan(record: Record) -> None:
 
 def _how(record: Record) -> str:
     parts = ["exact neighbours" if record["exact"] else f"neighbour recall {record['recall']:.3f}"]
+    if estimated := record.get("estimated"):
+        errors = [
+            f"{name.replace('_', ' ')} {x:.3f}" for name, x in estimated.items() if name != "parts"
+        ]
+        parts += [f"the normalisation's {' and '.join(estimated['parts'])} estimated", *errors]
     if "replaced" in record:
         parts += [f"{record[change]:,} {change}" for change in ("added", "replaced", "removed")]
     if record.get("first_id") is not None:

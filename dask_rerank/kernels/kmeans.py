@@ -15,8 +15,7 @@ _SAMPLE_PER_CENTRE = 64
 def assign(points: Array, centres: Array) -> Array:
     """The number of each point's nearest centre."""
     best, nobody = Best.empty(len(points), 1), np.full(len(points), -1, np.int32)
-    panels = Panels.pack(centres, search=SQUARES)
-    scan(SQUARES, panels, points, nobody, Visits.everything(len(points)), best)
+    scan(Panels.pack(SQUARES, centres), points, nobody, Visits.everything(len(points)), best)
     return best.positions[:, 0]
 
 

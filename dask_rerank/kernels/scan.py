@@ -12,15 +12,17 @@ from dask_rerank.kernels.simd import LANES, lane_sum, load, lowest_bit, multiply
 from dask_rerank.kernels.tile import PANEL_ITEMS, SQUARES, TILE_QUERIES, measure_tile
 
 _CACHED_BYTES = 256 * 1024  # of panels, kept in the L2 cache while queries stream past
+_NEAREST_BYTES = 16 * 1024  # of rows, kept in the L1 cache likewise
 _SIEVED_WIDTH = 24  # below it, measuring every pair costs less than sifting them
 
 
 class Panels(NamedTuple):
     """Consecutive items, transposed in groups so that one load serves a whole group.
 
-    Packed for a search by squares, they may be held as ``rows`` with a ``sieve`` instead.
+    Wide items that are measured by squares are held as ``rows`` with a ``sieve`` instead.
     """
 
+    term: int
     values: Array
     ties: Array
     first: int
@@ -28,18 +30,15 @@ class Panels(NamedTuple):
     sieve: Sieve
 
     @classmethod
-    def pack(
-        cls, items: Array, first: int = 0, ties: Array | None = None, search: int | None = None
-    ) -> "Panels":
-        """``search`` is the term by which `scan` will measure them."""
+    def pack(cls, term: int, items: Array, first: int = 0, ties: Array | None = None) -> "Panels":
         items = np.require(items, requirements=["C", "W"])
         if ties is None:
             ties = np.arange(first, first + len(items), dtype=np.int32)
-        sieved = search == SQUARES and items.shape[1] >= _SIEVED_WIDTH
+        sieved = term == SQUARES and items.shape[1] >= _SIEVED_WIDTH
         rows, others = (items, items[:0]) if sieved else (items[:0].copy(), items)
         values = aligned_zeros(ceil_div(len(others), PANEL_ITEMS), items.shape[1], PANEL_ITEMS)
         _transpose(others, values)
-        return cls(values, ties, first, rows, Sieve.of(rows))
+        return cls(term, values, ties, first, rows, Sieve.of(rows))
 
 
 class Visits(NamedTuple):
@@ -87,7 +86,7 @@ class _Tile(NamedTuple):
 
 
 @kernel
-def scan(term: int, panels: Panels, queries: Array, own: Array, visits: Visits, best: Best) -> None:
+def scan(panels: Panels, queries: Array, own: Array, visits: Visits, best: Best) -> None:
     """Offer ``best`` every visited pair, except each query's ``own`` position."""
     sieved, width = len(panels.rows) > 0, queries.shape[1]
     tile = _Tile(
@@ -114,7 +113,7 @@ def scan(term: int, panels: Panels, queries: Array, own: Array, visits: Visits, 
                 if sieved:
                     _sift(panels, items, queries, own, tile, count, best)
                 else:
-                    _measure(term, panels, items, queries, own, tile, count, best)
+                    _measure(panels, items, queries, own, tile, count, best)
 
 
 @inlined
@@ -124,7 +123,6 @@ def _lanes_within(items: tuple[int, int], base: int) -> int:
 
 @inlined
 def _measure(
-    term: int,
     panels: Panels,
     items: tuple[int, int],
     queries: Array,
@@ -133,9 +131,9 @@ def _measure(
     count: int,
     best: Best,
 ) -> None:
-    chosen, hits, sums = tile[:3]
+    (chosen, hits, sums), (term, values) = tile[:3], panels[:2]
     for panel in range(items[0] // PANEL_ITEMS, (items[1] + PANEL_ITEMS - 1) // PANEL_ITEMS):
-        if not measure_tile(term, panels.values, panel, queries, chosen, best.bounds, sums, hits):
+        if not measure_tile(term, values, panel, queries, chosen, best.bounds, sums, hits):
             continue
         for slot in range(count):
             query, bits = chosen[slot], hits[slot] & _lanes_within(items, panel * PANEL_ITEMS)
@@ -196,11 +194,23 @@ def _squared_distance(item: Array, query: Array) -> float:
     return total
 
 
-def measure_all(term: int, panels: Panels, queries: Array) -> Array:
-    """The sums between every query and every item."""
-    sums = np.empty((len(queries), len(panels.values) * PANEL_ITEMS), np.float32)
-    _measure_all(term, panels.values, queries, np.zeros(len(queries), np.float32), sums)
+def measure_all(panels: Panels, queries: Array) -> Array:
+    """The sums between every query and every item: the same bits as `scan` finds."""
+    sums = np.empty((len(queries), len(panels.ties) + PANEL_ITEMS), np.float32)
+    if len(panels.rows):
+        _measure_rows(panels.rows, queries, sums)
+    else:
+        _measure_all(panels.term, panels.values, queries, np.zeros(len(queries), np.float32), sums)
     return sums[:, : len(panels.ties)]
+
+
+@kernel
+def _measure_rows(rows: Array, queries: Array, found: Array) -> None:
+    step = max(1, _NEAREST_BYTES // (4 * rows.shape[1]))
+    for first in range(0, len(rows), step):
+        for query in range(len(queries)):
+            for item in range(first, min(first + step, len(rows))):
+                found[query, item] = _squared_distance(rows[item], queries[query])
 
 
 @kernel

@@ -64,7 +64,7 @@ def distances_within(space: Space, windows: Array) -> Iterator[Array]:
     distinct, numbers = np.unique(windows, return_inverse=True)
     term, lifted = METRICS[space.encoding.metric].term, space.lift(features.take(distinct))
     for members in map(lifted.__getitem__, numbers):
-        yield space.encoding.distances(measure_all(term, Panels.pack(members), members))
+        yield space.encoding.distances(measure_all(Panels.pack(term, members), members))
 
 
 def _sums_to_all(space: Space, queries: Array) -> Iterator[tuple[slice, Array]]:
@@ -74,16 +74,16 @@ def _sums_to_all(space: Space, queries: Array) -> Iterator[tuple[slice, Array]]:
 
 
 def _sums_by_chunk(space: Space, queries: Array, scanner: Scanner) -> Iterator[tuple[slice, Array]]:
-    term, lifted = METRICS[space.encoding.metric].term, space.lift(queries)
+    lifted = space.lift(queries)
     for number in range(scanner.table.chunk_count):
-        yield scanner.table.chunk_span(number), measure_all(term, scanner.panels(number), lifted)
+        yield scanner.table.chunk_span(number), measure_all(scanner.panels(number), lifted)
 
 
 def _sums_to(space: Space, lifted: Array, positions: Array) -> Array:
     term, sums = METRICS[space.encoding.metric].term, [np.empty((len(lifted), 0), np.float32)]
     for part in spans(len(positions), space.batch_rows):
         items = space.lift(space.items["features"].take(positions[part]))
-        sums.append(measure_all(term, Panels.pack(items), lifted))
+        sums.append(measure_all(Panels.pack(term, items), lifted))
     return np.hstack(sums)
 
 

@@ -48,13 +48,13 @@ class Scanner:
     ties: Table | None = None
 
     def scan_all(self, queries: Array, own: Array, best: Best, chunks: Iterable[int]) -> None:
-        visits, term = Visits.everything(len(queries)), METRICS[self.metric].term
+        visits = Visits.everything(len(queries))
         for number in chunks:
-            scan(term, self.panels(number, term), queries, own, visits, best)
+            scan(self.panels(number), queries, own, visits, best)
 
     def scan_ranges(self, queries: Array, own: Array, best: Best, visits: Visits) -> None:
         """``visits`` must be in ascending order."""
-        (ranges, starts, visitors), term = visits, METRICS[self.metric].term
+        ranges, starts, visitors = visits
         filled = ranges[:, 1] > ranges[:, 0]
         lows, highs = ((ranges[filled] - [0, 1]) // self.table.chunk_rows).T
         edges = np.bincount(lows, minlength=highs.max(initial=0) + 2)
@@ -64,16 +64,16 @@ class Scanner:
             first = np.searchsorted(ranges[:, 1], span.start, side="right")
             last = np.searchsorted(ranges[:, 0], span.stop)
             part = Visits(ranges[first:last], starts[first : last + 1], visitors)
-            scan(term, self.panels(number, term), queries, own, part, best)
+            scan(self.panels(number), queries, own, part, best)
 
-    def panels(self, number: int, search: int | None = None) -> Panels:
+    def panels(self, number: int) -> Panels:
         def pack() -> Panels:
             span = self.table.chunk_span(number)
             ties = self.ties.take(indices_of(span)) if self.ties else None
-            items = METRICS[self.metric].lift(self.table.read(span))
-            return Panels.pack(items, span.start, ties, search)
+            metric = METRICS[self.metric]
+            return Panels.pack(metric.term, metric.lift(self.table.read(span)), span.start, ties)
 
-        return CACHE.get((self, number, search), pack)
+        return CACHE.get((self, number), pack)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ def _only(given: Settings, method: str, unused: frozenset[str]) -> Settings:
 
 def shared_recipe(data: object, variants: Sequence[Settings]) -> Recipe:
     """Neighbour lists that are long enough for every variant."""
-    lengths = [unbuilt(settings).list_length for settings in variants if settings.method != "plain"]
+    methods = [method for method in map(unbuilt, variants) if type(method) is not Method]
+    lengths = [method.list_length for method in methods]
     return Recipe.of(data, variants[0], max(lengths, default=None))
 
 
@@ -74,6 +75,7 @@ def compare(
     job = Job(session.runner, session.temporary(plan.disk_bytes))
     shared, plain, rows = build.find_neighbors(job), None, {}
     kept: dict[str, Evaluation] = {}
+    estimates: Record = {}
     for settings in variants:
         started, own = time.perf_counter(), job.within(settings.method)
         method = build_variant(own, shared, settings)
@@ -84,13 +86,14 @@ def compare(
         facts = evaluation.as_json()
         row = {"measures": facts.pop("after"), "gain": facts.pop("gain"), "seconds": seconds}
         rows[settings.method] = row
+        estimates |= {key: x for key, x in describe(method.index).items() if key == "estimated"}
         if judging.per_query:
             kept |= {"before": plain, settings.method: evaluation}
         own.work.delete_all()
     scope = measuring.scorer.scope
     judging.write(scope, kept)
     facts |= {"items": scope.items, "queries": scope.queries, "joint": joint, "methods": rows}
-    return session.record(**describe(shared) | facts)
+    return session.record(**describe(shared) | estimates | facts)
 
 
 def _options_of(method: str) -> set[str]:

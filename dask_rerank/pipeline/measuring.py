@@ -13,7 +13,7 @@ from dask_rerank.evaluation.scoring import PerQuery, Scorer
 from dask_rerank.evaluation.summary import Evaluation
 from dask_rerank.knn import geometry
 from dask_rerank.pipeline.inputs import NewRows
-from dask_rerank.pipeline.search import Batches, Request, _batches, _ranker
+from dask_rerank.pipeline.search import Batches, Request, choose_ranker, query_batches
 from dask_rerank.pipeline.session import Record
 from dask_rerank.ranking.methods import Method
 from dask_rerank.ranking.ranker import Ranker
@@ -63,10 +63,12 @@ class Measuring:
     def _stream(
         self, job: Job, method: Method, scorer: Scorer, depth: int
     ) -> tuple[PerQuery, Record]:
-        ranker, facts = _ranker(job, method, depth, self.request.solver)
+        ranker, facts = choose_ranker(job, method, depth, self.request.solver)
         ranker = replace(ranker, candidates=self.request.first_query)
         step = geometry.task_rows(scorer.scope.queries, max(depth, method.list_length))
-        load, parts = _batches(job, method.space, self.queries, self.request.first_query or 0, step)
+        load, parts = query_batches(
+            job, method.space, self.queries, self.request.first_query or 0, step
+        )
         tasks = [parts[span] for span in spans(len(parts), ceil_div(len(parts), _MOST_TASKS))]
         ranking = replace(job, on_driver=isinstance(ranker.solver, SplitSolver))
         scored = ranking.map("rank/scores", partial(_rank_and_score, ranker, load, scorer), tasks)

@@ -123,9 +123,6 @@ class Plan:
             self.neighbors(count, space.encoding.stored_width, settings, method.list_length)
         return self._add("match ids", 1, _CHANGE_ENTRY * changes + 1).graph(count, method)
 
-    def evaluation(self, labels: Source) -> "Plan":
-        return self._add("evaluate", 1, labels.read_bytes + 2**19 * (32 + 2 * labels.row_bytes))
-
     def _add(self, name: str, tasks: int, size: int, stored: int = 0, scratch: int = 0) -> "Plan":
         self.stages.append(PlannedStage(name, tasks, size, stored, scratch))
         return self

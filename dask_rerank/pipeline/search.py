@@ -61,7 +61,7 @@ def local_ranker(runner: Runner, method: Method, top: int) -> tuple[Ranker, dict
     return ranker, facts | {"agreement": agreement}
 
 
-def _ranker(
+def choose_ranker(
     job: Job, method: Method, top: int, solver: SolverName
 ) -> tuple[Ranker, dict[str, Any]]:
     if solver == "local" or "graph" not in method.index.children or not method.edges_per_item:
@@ -78,7 +78,7 @@ def rank_all(job: Job, method: Method, queries: NewRows | None, request: Request
     items, is_new = first_query or len(space), bool(queries or first_query)
     count = len(queries) if queries else len(space) - first_query
     top = request.depth(items, new_queries=is_new)
-    ranker, facts = _ranker(job, method, top, request.solver)
+    ranker, facts = choose_ranker(job, method, top, request.solver)
     ranker = replace(ranker, candidates=request.first_query)
     facts |= {"items": items, "candidates": items - (not is_new), "new_queries": is_new}
     staged = Catalog(job.work / "results", facts | {"joint": bool(first_query)})
@@ -89,7 +89,7 @@ def rank_all(job: Job, method: Method, queries: NewRows | None, request: Request
         staged.facts["id_limit"] = space.items.facts["id_limit"]
 
     step = geometry.task_rows(count, max(top, method.list_length))
-    load, parts = _batches(job, space, queries, first_query, step)
+    load, parts = query_batches(job, space, queries, first_query, step)
     dtype = np.dtype([("row", "i4"), ("ids", "i8", (top,)), ("scores", "f4", (top,))])
     targets = geometry.task_spans(count, top)
     key = shuffle.Key("row", geometry.task_rows(count, top), len(targets))
@@ -102,7 +102,7 @@ def rank_all(job: Job, method: Method, queries: NewRows | None, request: Request
     return staged
 
 
-def _batches(
+def query_batches(
     job: Job, space: Space, queries: NewRows | None, first_query: int, step: int
 ) -> tuple[Callable[[Any], Batches], Sequence[Any]]:
     if queries is None:

@@ -79,13 +79,13 @@ def _newcomers(space: Space, span: slice, bucket: Bucket) -> Lists:
     added = [np.empty(0, np.int32)]
     for piece in bucket.pieces(space.batch_rows):
         records, first = piece.read(), sum(map(len, added))
-        panels = Panels.pack(space.lift(records["vector"]), first, search=term)
+        panels = Panels.pack(term, space.lift(records["vector"]), first)
         added.append(records["position"].copy())
         for part in spans(len(best.keys), space.batch_rows):
             items = space.items["features"].read(
                 slice(span.start + part.start, span.start + part.stop)
             )
             nobody, visits = np.full(len(items), -1, np.int32), Visits.everything(len(items))
-            scan(term, panels, np.array(space.lift(items)), nobody, visits, best.select(part))
+            scan(panels, np.array(space.lift(items)), nobody, visits, best.select(part))
     numbers, distances = space.finish(best)
     return Lists(np.concatenate([*added, [-1]], dtype=np.int32)[numbers], distances)
