@@ -3,7 +3,7 @@
 import os
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -29,7 +29,7 @@ class Source:
     """An array that tasks read by rows.
 
     ``place`` is where it is stored, or None if only this process holds it. ``chunks`` is the
-    shape of what must be decoded to read any one value.
+    shape of what must be decoded to read any one value. ``address`` opens it again from anywhere.
     """
 
     name: str
@@ -38,6 +38,7 @@ class Source:
     dtype: np.dtype[Any]
     chunks: tuple[int, ...]
     place: Folder | None
+    address: str | None = None
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -146,8 +147,10 @@ def _open_path(text: str) -> Source:
     if place.on_disk and place.on_disk.is_file():
         if key:
             raise InputError(f"{location} holds one array, so it takes no :{key}")
-        return _open_npy(text, place, place.on_disk)
-    return _open_zarr(text, place, key)
+        source = _open_npy(text, place, place.on_disk)
+    else:
+        source = _open_zarr(text, place, key)
+    return replace(source, address=f"{place}:{key}" if key else str(place))
 
 
 def _split_key(text: str) -> tuple[str, str]:

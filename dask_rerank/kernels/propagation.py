@@ -14,12 +14,12 @@ from numba.core import cgutils
 from dask_rerank.arrays import Array, aligned_zeros
 from dask_rerank.kernels.compiler import inlined, kernel
 from dask_rerank.kernels.simd import data_of, typed_intrinsic
-from dask_rerank.kernels.tile import TILE_QUERIES
+from dask_rerank.kernels.tile import PANEL_ITEMS
 
 # Products of two numbers above this are normal floats. Subnormal ones are many times slower.
 NEGLIGIBLE = 1e-150
 _LARGEST_EXPONENT = 1 - np.log(NEGLIGIBLE)
-_TILE_ROWS = max(TILE_QUERIES, 4)  # the running sums fill half of the registers
+_TILE_ROWS = PANEL_ITEMS // 4
 _TILE_COLUMNS = 2 * _TILE_ROWS
 _STEPS_PER_SQUARING = 60  # which take about as long
 _FEW_MOVES = 40

@@ -115,7 +115,8 @@ class Ready:
         return digest([vars(self.search.request), fingerprints, __version__])[:16]
 
     def rank(self, job: Job, method: Method) -> Catalog:
-        return rank_all(job.within(self.key), method, self.queries, self.search.request)
+        request, is_kept = self.search.request, self.search.out is not None
+        return rank_all(job.within(self.key), method, self.queries, request, distances=is_kept)
 
     @property
     def measuring(self) -> Measuring:
@@ -145,7 +146,8 @@ def run(session: Session, recipe: Recipe, search: Search, joint: bool | None = N
     if search.dry_run:
         return plan.describe(session.runner), None
     build, ready = prepare_run(session, recipe, Ready(search, plan, scorer, None), joint)
-    return _deliver(session, ready, build.key, build.run)
+    inputs = {"data": [source.address for source in recipe.sources]}
+    return _deliver(session, ready, inputs, build.key, build.run)
 
 
 def plan_run(
@@ -193,7 +195,8 @@ def search_index(session: Session, index: Catalog, place: Folder, search: Search
         return plan.describe(session.runner), None
     session.runner.scheduler.check_shared(index.folder, "zarr.json")
     ready = Ready(search, plan, scorer, search.survey(session, encodings))
-    return _deliver(session, ready, str(index.folder), lambda _: index)
+    inputs = {"index": str(place), "version": index.folder.path.rpartition("/")[2]}
+    return _deliver(session, ready, inputs, str(index.folder), lambda _: index)
 
 
 def _unstored(stage: PlannedStage) -> PlannedStage:
@@ -215,11 +218,17 @@ def _joined(recipe: Recipe, queries: Sources) -> Recipe:
 
 
 def _deliver(
-    session: Session, ready: Ready, index_key: str, get_index: Callable[[Job], Catalog]
+    session: Session,
+    ready: Ready,
+    inputs: Record,
+    index_key: str,
+    get_index: Callable[[Job], Catalog],
 ) -> Finished:
+    inputs = inputs | {"queries": [source.address for source in ready.search.queries]}
+
     def produce(job: Job) -> Finished:
         method, staged = method_of(get_index(job)), None
-        facts = describe(method.index)
+        facts = describe(method.index) | {"inputs": inputs}
         if not ready.search.only_measures:
             staged = ready.rank(job, method)
             if session.resumed:

@@ -11,6 +11,7 @@ from dask_rerank.arrays import Array, ceil_div, indices_of, spans
 from dask_rerank.errors import DamagedError
 from dask_rerank.formats.sources import PIECE_BYTES
 from dask_rerank.knn import geometry
+from dask_rerank.knn.measure import distances_to
 from dask_rerank.knn.space import Space
 from dask_rerank.knn.survey import Piece
 from dask_rerank.pipeline.inputs import NewRows, RowsReader
@@ -72,8 +73,10 @@ def choose_ranker(
     return Ranker(method, SplitSolver(job), top), {"solver": "global, split by rows"}
 
 
-def rank_all(job: Job, method: Method, queries: NewRows | None, request: Request) -> Catalog:
-    """Stage the results in the job's folder."""
+def rank_all(
+    job: Job, method: Method, queries: NewRows | None, request: Request, *, distances: bool
+) -> Catalog:
+    """Stage the results in the job's folder, with each one's plain distance if that is asked."""
     space, first_query = method.space, request.first_query or 0
     items, is_new = first_query or len(space), bool(queries or first_query)
     count = len(queries) if queries else len(space) - first_query
@@ -82,7 +85,9 @@ def rank_all(job: Job, method: Method, queries: NewRows | None, request: Request
     ranker = replace(ranker, candidates=request.first_query)
     facts |= {"items": items, "candidates": items - (not is_new), "new_queries": is_new}
     staged = Catalog(job.work / "results", facts | {"joint": bool(first_query)})
-    for name, kind in (("indices", "int64"), (VALUES[request.kind], "float32")):
+    fields = {"indices": "int64", VALUES[request.kind]: "float32"}
+    fields |= {"distances": "float32"} if distances else {}
+    for name, kind in fields.items():
         staged.create(name, (count, top), kind, geometry.list_chunk_rows(count, top))
     if "row_ids" in space.items.tables:
         staged.tables["item_ids"] = space.items["row_ids"]
@@ -90,14 +95,13 @@ def rank_all(job: Job, method: Method, queries: NewRows | None, request: Request
 
     step = geometry.task_rows(count, max(top, method.list_length))
     load, parts = query_batches(job, space, queries, first_query, step)
-    dtype = np.dtype([("row", "i4"), ("ids", "i8", (top,)), ("scores", "f4", (top,))])
+    dtype = np.dtype([("row", "i4"), *((name, kind, (top,)) for name, kind in fields.items())])
     targets = geometry.task_spans(count, top)
     key = shuffle.Key("row", geometry.task_rows(count, top), len(targets))
     ranking = replace(job, on_driver=isinstance(ranker.solver, SplitSolver))
-    buckets = shuffle.shuffle(ranking, "rank", partial(_rank, ranker, load), parts, dtype, key)
-    job.map(
-        "store results", partial(_store, staged, request.kind), zip(targets, buckets, strict=True)
-    )
+    produce = partial(_rank, ranker, load, tuple(fields))
+    buckets = shuffle.shuffle(ranking, "rank", produce, parts, dtype, key)
+    job.map("store results", partial(_store, staged), zip(targets, buckets, strict=True))
     job.scratch("").delete_all()
     return staged
 
@@ -144,19 +148,33 @@ def _sorted_rows(space: Space, bucket: Bucket) -> Batches:
     yield records["row"], NewQueries(space, records["vector"])
 
 
-def _rank(ranker: Ranker, load: Callable[[Any], Batches], part: Any) -> Iterator[Array]:
+def _rank(
+    ranker: Ranker, load: Callable[[Any], Batches], fields: tuple[str, ...], part: Any
+) -> Iterator[Array]:
     for rows, queries in load(part):
         positions, scores = ranker.rank(queries)
-        ids = queries.space.ids(positions).astype(np.int64, copy=False)
-        yield records_of(row=rows, ids=ids, scores=scores)
+        columns = {"indices": queries.space.ids(positions).astype(np.int64, copy=False)}
+        if "scores" not in fields:
+            columns["distances"] = -scores
+        else:
+            columns["scores"] = scores
+            if "distances" in fields:
+                columns["distances"] = _plain_distances(queries, positions)
+        yield records_of(row=rows, **columns)
 
 
-def _store(staged: Catalog, kind: Kind, task: tuple[slice, Bucket]) -> None:
+def _plain_distances(queries: Queries, positions: Array) -> Array:
+    space, found = queries.space, np.empty(positions.shape, np.float32)
+    for part in spans(len(queries), space.batch_rows):
+        found[part] = distances_to(space, queries.encoded(part), positions[part])
+    return space.encoding.to_user_units(found)
+
+
+def _store(staged: Catalog, task: tuple[slice, Bucket]) -> None:
     span, bucket = task
     records = bucket.read()
     order = np.argsort(records["row"])
     if not np.array_equal(records["row"][order], indices_of(span)):
         raise DamagedError(f"{bucket.folder} lacks some of the results")
-    scores = records["scores"][order]
-    staged["indices"].write(span.start, records["ids"][order])
-    staged[VALUES[kind]].write(span.start, scores if kind == "results" else -scores)
+    for name in (bucket.dtype.names or ())[1:]:
+        staged[name].write(span.start, records[name][order])

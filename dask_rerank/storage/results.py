@@ -17,6 +17,7 @@ from dask_rerank.errors import ConflictError, DamagedError, InputError
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.lease import Lease
+from dask_rerank.storage.names import ITEM_NAMES, QUERY_NAMES
 from dask_rerank.storage.ownership import WORK, check_owned
 from dask_rerank.storage.table import METADATA, write_group
 from dask_rerank.storage.versions import POINTER
@@ -35,7 +36,7 @@ class Output:
 
     @property
     def table_names(self) -> tuple[str, ...]:
-        return "indices", VALUES[self.kind], "item_ids"
+        return "indices", "scores", "distances", "item_ids", ITEM_NAMES, QUERY_NAMES
 
     def check_writable(self) -> None:
         finished = METADATA in self.folder.names() and self._described().get("kind") == self.kind
