@@ -1,11 +1,14 @@
 """Array types and small helpers that every layer shares."""
 
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+
+_LINE_BYTES = 64
 
 
 class Lists(NamedTuple):
@@ -57,6 +60,11 @@ def indices_of(span: slice) -> Array:
     return np.arange(span.start, span.stop, dtype=np.int32)
 
 
+def is_run(numbers: Array) -> bool:
+    """Whether they count upwards in steps of one, from 0 or later."""
+    return bool(len(numbers) and numbers[0] >= 0 and np.all(np.diff(numbers) == 1))
+
+
 def offsets_of(counts: Array | list[int]) -> Array:
     """Where each of these consecutive runs starts, followed by the total."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
@@ -76,6 +84,18 @@ def places_in(lists: Array, wanted: Array) -> Array:
     return np.where((keys[found] == sought) & (wanted >= 0), order[found] % length, -1)
 
 
+def group_by(targets: Array) -> tuple[Array, Array, Array]:
+    """Invert a table of each row's targets: distinct targets, starts, and their rows. Skips -1."""
+    pairs = np.empty(targets.shape, [("row", "<i4"), ("target", "<i4")])
+    pairs["row"].T[:], pairs["target"] = np.arange(len(targets), dtype=np.int32), targets
+    pairs = pairs.ravel()
+    keys = pairs.view("<i8")
+    keys.sort()
+    rows, ordered = (pairs[name][np.searchsorted(keys, 0) :] for name in ("row", "target"))
+    starts = np.flatnonzero(np.append(len(ordered) > 0, ordered[1:] != ordered[:-1]))
+    return ordered[starts], np.append(starts, len(rows)), rows.astype(np.int32)
+
+
 def ceil_div(count: int, step: int) -> int:
     return -(-count // step)
 
@@ -85,9 +105,15 @@ def power_of_two(about: float, low: int, high: int) -> int:
     return min(max(1 << int(max(about, 1)).bit_length() - 1, low), high)
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    padded = np.empty(size + _LINE_BYTES, np.uint8)
+    skip = -padded.ctypes.data % _LINE_BYTES
+    return padded[skip : skip + size].view(dtype).reshape(shape)
+
+
 def aligned_zeros(*shape: int) -> Array:
-    """Float32 zeros that start on a cache line, so that no vector load straddles two."""
-    count = int(np.prod(shape))
-    padded = np.zeros(count + 16, np.float32)
-    skip = -padded.ctypes.data % 64 // 4
-    return padded[skip : skip + count].reshape(shape)
+    values = aligned_empty(shape, np.float32)
+    values.fill(0)
+    return values

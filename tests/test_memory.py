@@ -45,9 +45,8 @@ def test_features_are_ranked_and_evaluated_within_the_limit(count, width, limit,
     items, labels = labelled_clusters(count, width, classes=count // 200, spread=5)
     data, labels = save_npy(tmp_path / "x.npy", items), save_npy(tmp_path / "y.npy", labels)
     out = tmp_path / "out"
-    assert_runs_within(
-        limit, data, "--out", out, "--labels", labels, "--method", method, "--top", 20
-    )
+    flags = ("--method", method, *(("--window", 40) if method == "transduction" else ()))
+    assert_runs_within(limit, data, "--out", out, "--labels", labels, "--top", 20, *flags)
     assert_well_formed(read_results(out), count, 20)
 
 

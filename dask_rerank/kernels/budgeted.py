@@ -29,7 +29,7 @@ class _Workspace(NamedTuple):
 def solve_within_budget(
     graph: Subgraph, alpha: float, seeds: Seeds, own: Array, gains: Array, budget: float, best: Best
 ) -> None:
-    """Like `solve_locally`, but push until no residual exceeds ``budget``."""
+    """Push until no residual exceeds ``budget``; offer the negated ``gains * (f + bonus)``."""
     nodes = len(graph.positions) + graph.sinks
     work = _Workspace(
         np.zeros(nodes, np.float32),
@@ -38,7 +38,7 @@ def solve_within_budget(
         np.empty(4 << max(nodes.bit_length(), 10), np.uint32),  # a few nodes wait twice
         np.float32(budget),
     )
-    _solve(graph, relaxed(alpha), seeds, own, gains, work, best)
+    _solve(graph, relaxed(alpha, 0.8), seeds, own, gains, work, best)
 
 
 @inlined
@@ -94,11 +94,10 @@ def _solve(
             if node >= 0:
                 counts = _add(work, counts, nodes[place : place + 1], values[place:], np.float32(1))
                 solution[node] += seeds.bonus[query, place]
-        bar = np.float32(SMALLEST_SCORE)
         for node in touched[: _push_all(graph, steps, work, counts)]:
             if node < len(gains):
                 score = (solution[node] + residual[node]) * gains[node]
-                if score >= bar and graph.positions[node] != own[query]:
-                    offer(best, query, -score, graph.positions[node], graph.positions[node])
-                    bar = max(bar, -best.bounds[query])
+                position = graph.positions[node]
+                if (score >= SMALLEST_SCORE) & (position != own[query]):
+                    offer(best, query, -score, position, position)
             solution[node] = residual[node] = 0

@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.registry import cpu_target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Numba notices edits only to a kernel's own file, so the files that kernels share are
-# worked into the name under which each one is cached.
-_SHARED = ("simd.py", "tile.py", "best.py", "sieve.py")
-_STAMP = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
+CPU_FEATURES: str = cpu_target.target_context.codegen().magic_tuple()[2]
+
+# Numba notices edits only to a kernel's own file, so the files that kernels share are worked into
+# the name under which each is cached. So is the CPU, or unlike nodes would race for one file.
+_SHARED = ("simd.py", "tile.py", "best.py", "sieve.py", "distances.py")
+_SOURCES = b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED)
+_STAMP = zlib.crc32(_SOURCES + CPU_FEATURES.encode())
 
 
 def kernel(function: Function) -> Function:

@@ -5,7 +5,7 @@ import numpy as np
 from dask_rerank.arrays import Array, ceil_div
 from dask_rerank.kernels.best import Best
 from dask_rerank.kernels.compiler import kernel
-from dask_rerank.kernels.scan import Panels, Visits, scan
+from dask_rerank.kernels.scan import Searchable, Visits, scan
 from dask_rerank.kernels.tile import SQUARES
 
 _ITERATIONS = 6
@@ -15,8 +15,8 @@ _SAMPLE_PER_CENTRE = 64
 def assign(points: Array, centres: Array) -> Array:
     """The number of each point's nearest centre."""
     best, nobody = Best.empty(len(points), 1), np.full(len(points), -1, np.int32)
-    scan(Panels.pack(SQUARES, centres), points, nobody, Visits.everything(len(points)), best)
-    return best.positions[:, 0]
+    scan(Searchable.pack(SQUARES, centres), points, nobody, Visits.everything(len(points)), best)
+    return best.sorted().positions[:, 0]
 
 
 def means(points: Array, labels: Array) -> Array:

@@ -11,7 +11,7 @@ _UNFILLED = np.iinfo(np.int64).max
 
 
 class Smallest(NamedTuple):
-    """A max-heap for each query. `Best` has room for only one tie-breaker.
+    """A max-heap for each query, since `Best` has room for only one tie-breaker.
 
     A key is a value's bits above its distance's, and a name is an id above its position.
     """

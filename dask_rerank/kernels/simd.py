@@ -14,7 +14,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
-WORDS = 8  # 64-bit keys in a vector
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -132,11 +131,22 @@ def where_above(_typing: Any, vector: Any, limit: Any, value: Any) -> Any:
 
 
 @typed_intrinsic
+def in_lanes(_typing: Any, bits: Any, value: Any) -> Any:
+    """``value`` in the lanes whose bits are set, and zero in the others."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        chosen = builder.bitcast(args[0], ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(chosen, args[1], ir.Constant(_VECTOR, None))
+
+    return _lanes(types.uint16, _lanes), emit
+
+
+@typed_intrinsic
 def flags_set(_typing: Any, flags: Any, line: Any) -> Any:
-    """One bit for each non-zero byte among the 64 that start at ``64 * line``."""
+    """One bit for each non-zero integer among the 64 that start at ``64 * line``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(ir.IntType(8), 64)
+        kind = ir.VectorType(ir.IntType(signature.args[0].dtype.bitwidth), 64)
         found = builder.load(_vector_at(context, builder, signature, args, kind), align=1)
         return as_bits(builder, builder.icmp_unsigned("!=", found, ir.Constant(kind, None)))
 
@@ -152,27 +162,30 @@ def lowest_bit(_typing: Any, bits: Any) -> Any:
 
 
 @typed_intrinsic
-def shift_in(_typing: Any, keys: Any, payloads: Any, first: Any, key: Any, payload: Any) -> Any:
-    """`WORDS` places of a descending array's insertion: keys above ``key`` move one forward."""
+def at_most(_typing: Any, numbers: Any, first: Any, limit: Any) -> Any:
+    """One bit for each of the 64 int32 ``numbers`` from ``first`` on that is within ``limit``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(32), 64).as_pointer()
+        data = builder.gep(data_of(context, builder, signature.args[0], args[0]), [args[1]])
+        found = builder.load(builder.bitcast(data, kind), align=4)
+        return as_bits(builder, builder.icmp_signed("<=", found, broadcast(builder, args[2], 64)))
+
+    return types.int64(numbers, types.int64, types.int32), emit
+
+
+@typed_intrinsic
+def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line of this entry of a contiguous array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        columns = []
-        for array, value in ((0, args[3]), (1, args[4])):
-            data = data_of(context, builder, signature.args[array], args[array])
-            kind = ir.VectorType(value.type, WORDS).as_pointer()
-            here, following = (
-                builder.bitcast(builder.gep(data, [builder.add(args[2], args[2].type(step))]), kind)
-                for step in (0, 1)
-            )
-            old, moved = builder.load(here, align=4), builder.load(following, align=4)
-            columns.append((here, old, moved, broadcast(builder, value, WORDS)))
-        _, old_keys, next_keys, new_key = columns[0]
-        moves = builder.icmp_signed(">", next_keys, new_key)
-        stays = builder.icmp_signed("<", old_keys, new_key)
-        for here, old, moved, new in columns:
-            builder.store(builder.select(moves, moved, builder.select(stays, old, new)), here, 4)
+        data = builder.gep(data_of(context, builder, signature.args[0], args[0]), [args[1]])
+        options = [ir.IntType(32)(value) for value in (0, 2, 1)]  # to read, into L2, as data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(o.type for o in options)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(data, cgutils.voidptr_t), *options])
 
-    return types.none(keys, payloads, types.int64, types.int64, types.int32), emit
+    return types.none(array, types.int64), emit
 
 
 def _define_operator(python_operator: Any, instruction: str) -> None:

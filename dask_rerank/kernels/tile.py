@@ -10,21 +10,23 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 
-from dask_rerank.kernels.simd import as_bits, broadcast, call_llvm, data_of, typed_intrinsic
+from dask_rerank.kernels.compiler import CPU_FEATURES
+from dask_rerank.kernels.simd import broadcast, call_llvm, data_of, typed_intrinsic
 
-SQUARES, ABSOLUTES, ROOTS, DIVERGENCES = range(4)
+TERMS = SQUARES, ABSOLUTES, ROOTS, DIVERGENCES, PRODUCTS = range(5)
 
-_CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 # As large a tile as leaves all the running sums in registers.
-PANEL_ITEMS, TILE_QUERIES = (32, 8) if "+avx512f" in _CPU_FEATURES else (16, 5)
+PANEL_ITEMS, TILE_QUERIES = (32, 8) if "+avx512f" in CPU_FEATURES else (16, 5)
 
 _PANEL = ir.VectorType(ir.FloatType(), PANEL_ITEMS)
 _INT = ir.IntType(64)
 
 
-def _add_term(builder: Any, term: int, total: Any, differences: list[Any]) -> Any:
+def _add_term(builder: Any, term: int, total: Any, pairs: list[tuple[Any, Any]]) -> Any:
+    if term == PRODUCTS:  # BLAS would start threads of its own beside Dask's
+        return call_llvm(builder, "fmuladd", *pairs[0], total)
+    differences = [builder.fsub(*pair) for pair in pairs]
     if term in (SQUARES, DIVERGENCES):
         return call_llvm(builder, "fmuladd", differences[0], differences[-1], total)
     size = call_llvm(builder, "fabs", differences[0])
@@ -42,12 +44,26 @@ def _emit_sums(builder: Any, term: int, width: Any, panel: Any, queries: list[An
         items = [builder.load(builder.gep(panel, [column]), align=4) for column in columns]
         for query, total in zip(queries, totals, strict=True):
             values = [builder.load(builder.gep(query, [column])) for column in columns]
-            differences = [
-                builder.fsub(item, broadcast(builder, value, PANEL_ITEMS))
+            pairs = [
+                (item, broadcast(builder, value, PANEL_ITEMS))
                 for item, value in zip(items, values, strict=True)
             ]
-            builder.store(_add_term(builder, term, builder.load(total), differences), total)
-    return [builder.load(total) for total in totals]
+            builder.store(_add_term(builder, term, builder.load(total), pairs), total)
+    return totals
+
+
+def width_of(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    return builder.extract_value(context.make_array(array_type)(context, builder, array).shape, 1)
+
+
+def store_sums(
+    context: Any, builder: Any, sums_type: Any, sums: Any, column: Any, totals: list[Any]
+) -> None:
+    """Put each query's vector into its row of ``sums``, from this column on."""
+    data, width = (read(context, builder, sums_type, sums) for read in (data_of, width_of))
+    for q, total in enumerate(totals):
+        address = builder.gep(data, [builder.add(builder.mul(_INT(q), width), column)])
+        builder.store(builder.load(total), builder.bitcast(address, total.type), align=4)
 
 
 @typed_intrinsic
@@ -58,38 +74,24 @@ def measure_tile(
     panel: Any,
     queries: Any,
     chosen: Any,
-    bounds: Any,
     sums: Any,
-    hits: Any,
+    column: Any,
 ) -> Any:
-    """Sum ``term`` between ``queries[chosen]`` and ``panels[panel]`` into ``sums``.
+    """Sum ``term`` between ``queries[chosen]`` and ``panels[panel]`` into ``sums[:, column:]``."""
 
-    ``hits[q]`` gets a bit for each item within ``bounds[chosen[q]]``. Returns their union.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def data(number: int) -> Any:
             return data_of(context, builder, signature.args[number], args[number])
 
-        shape = context.make_array(signature.args[3])(context, builder, args[3]).shape
-        width = builder.extract_value(shape, 1)
+        width = width_of(context, builder, signature.args[3], args[3])
         first_panel = builder.bitcast(data(1), _PANEL.as_pointer())
         items = builder.gep(first_panel, [builder.mul(args[2], width)])
         numbers = [builder.load(builder.gep(data(4), [_INT(q)])) for q in range(TILE_QUERIES)]
         rows = [builder.gep(data(3), [builder.mul(number, width)]) for number in numbers]
-        output = builder.bitcast(data(6), _PANEL.as_pointer())
-        union = cgutils.alloca_once(builder, _INT)
-        builder.store(_INT(0), union)
-        for kind in (SQUARES, ABSOLUTES, ROOTS, DIVERGENCES):
+        for kind in TERMS:
             with builder.if_then(builder.icmp_signed("==", args[0], _INT(kind))):
-                for q, total in enumerate(_emit_sums(builder, kind, width, items, rows)):
-                    bound = builder.load(builder.gep(data(5), [numbers[q]]))
-                    limit = broadcast(builder, bound, PANEL_ITEMS)
-                    within = as_bits(builder, builder.fcmp_ordered("<=", total, limit))
-                    builder.store(total, builder.gep(output, [_INT(q)]), align=4)
-                    builder.store(within, builder.gep(data(7), [_INT(q)]))
-                    builder.store(builder.or_(builder.load(union), within), union)
-        return builder.load(union)
+                totals = _emit_sums(builder, kind, width, items, rows)
+                store_sums(context, builder, signature.args[5], *args[5:], totals)
 
     integer = types.int64
-    return integer(integer, panels, integer, queries, chosen, bounds, sums, hits), emit
+    return types.none(integer, panels, integer, queries, chosen, sums, integer), emit

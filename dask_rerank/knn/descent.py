@@ -5,9 +5,9 @@ import warnings
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, indices_of, spans
+from dask_rerank.arrays import Array, Lists, group_by, indices_of, spans
 from dask_rerank.kernels.best import Best
-from dask_rerank.kernels.scan import Visits, sort_by_target
+from dask_rerank.kernels.scan import Visits
 from dask_rerank.knn.space import Space
 
 # Two builds at once abort the process under numba's fallback threading layer.
@@ -19,7 +19,7 @@ def nearest_by_descent(space: Space, span: slice, k: int, breadth: int, seed: in
     own, vectors = indices_of(span), space.items["features"].read(span)
     candidates = _descend(vectors, space.encoding.metric, breadth * (k + 1), seed)
     # NN-descent only proposes. Our own kernel measures, so that distances compare exactly.
-    distinct, starts, visitors = sort_by_target(candidates)
+    distinct, starts, visitors = group_by(candidates)
     singles = (span.start + distinct[:, None] + [0, 1]).astype(np.int32)
     lifted, best = space.lift(vectors), Best.empty(len(own), k)
     space.scanner.scan_ranges(lifted, own, best, Visits(singles, starts, visitors))

@@ -18,7 +18,7 @@ from dask_rerank.knn.partition import Vectors, partition
 from dask_rerank.knn.survey import Piece, PieceReader, Surveyed
 from dask_rerank.runtime.concatenate import concatenate
 from dask_rerank.runtime.runner import Job
-from dask_rerank.storage.buckets import Bucket
+from dask_rerank.storage.buckets import Bucket, take_records
 from dask_rerank.storage.bundles import read_bundle, write_bundle
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder
@@ -149,4 +149,4 @@ def _stored_field(folder: Folder, name: str, leaf: tuple[int, int]) -> Array:
 
 def _ordered(folder: Folder, part: tuple[int, Bucket]) -> Array:
     number, bucket = part
-    return bucket.read()["vector"][read_bundle(folder, str(number))["order"]]
+    return take_records(bucket.read(), read_bundle(folder, str(number))["order"])["vector"]

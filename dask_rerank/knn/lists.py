@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from dask_rerank.arrays import indices_of
+from dask_rerank.arrays import Array, indices_of
 from dask_rerank.knn import geometry
+from dask_rerank.knn.axes import LEAST_WIDTH, fit_axes
 from dask_rerank.knn.descent import nearest_by_descent
 from dask_rerank.knn.effort import TARGET_RECALL, WORTHWHILE_SHARE, Sample, exact_is_cheap
 from dask_rerank.knn.space import Space
@@ -13,6 +14,7 @@ from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.lists import ListTables, lists_of
 
 _DESCENT_BREADTHS = (1, 2, 4)
+_WORTH_AXES = 2e11  # pairs x dimensions
 
 
 def create_lists(catalog: Catalog, count: int, length: int, spares: int = 0) -> ListTables:
@@ -56,6 +58,8 @@ def meets_target(job: Job, space: Space, sample: Sample | None, attempt: str) ->
 def store_neighbors(job: Job, items: Catalog, length: int, settings: Settings) -> None:
     space, lists = Space(items), create_neighbors(items, length)
     sample = plan_effort(job, space, settings)
+    if not sample:
+        _store_axes(job, space, settings.seed)
     # The probes alone reach the target. NN-descent may not, and then the scan takes over.
     breadths = _DESCENT_BREADTHS if settings.engine == "pynndescent" else ()
     for breadth in (*breadths, 0) if lists.length else ():
@@ -63,6 +67,20 @@ def store_neighbors(job: Job, items: Catalog, length: int, settings: Settings) -
         job.map(f"find neighbors/{breadth}", find, geometry.task_spans(len(space), lists.length))
         if meets_target(job, space, sample, str(breadth)):
             break
+
+
+def _store_axes(job: Job, space: Space, seed: int) -> None:
+    width, is_euclidean = space.encoding.stored_width, space.encoding.metric in ("l2", "cosine")
+    if is_euclidean and width >= LEAST_WIDTH and len(space) ** 2 * width >= _WORTH_AXES:
+        axes = job.map("find neighbors/axes", partial(_fit_axes, space), [seed])[0]["axes"]
+        if len(axes):
+            space.items.create("axes", axes.shape, "float32", len(axes)).write(0, axes)
+
+
+def _fit_axes(space: Space, seed: int) -> dict[str, Array]:
+    sample = space.sample(seed, min(4096, space.batch_rows))
+    points = space.items["features"].take(sample, cached=False)
+    return {"axes": fit_axes(points, space.neighbors.length / len(space), seed)}
 
 
 def _store_span(space: Space, breadth: int, seed: int, span: slice) -> None:

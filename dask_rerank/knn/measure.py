@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, spans
-from dask_rerank.kernels.scan import Panels, measure_all
+from dask_rerank.arrays import Array, Lists, group_by, spans
+from dask_rerank.kernels.distances import Panels, measure_all, measure_pairs
 from dask_rerank.kernels.windows import copy_columns
 from dask_rerank.knn.metrics import METRICS
 from dask_rerank.knn.space import Scanner, Space
@@ -15,7 +15,6 @@ from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.table import Table
 
 _SAMPLE_STEP = 512
-_SHARING_QUERIES = 256
 _MATRIX_COLUMNS = 4096
 
 
@@ -25,11 +24,13 @@ def distances_to(space: Space, queries: Array, positions: Array) -> Array:
         sums = np.take_along_axis(queries, positions, axis=1)
     else:
         sums, lifted = np.zeros(positions.shape, np.float32), space.lift(queries)
-        for part in spans(len(queries), _SHARING_QUERIES):
-            # Queries of a batch lie together and name much the same items, so measure them all.
-            distinct, numbers = np.unique(positions[part].clip(0), return_inverse=True)
-            sums[part] = np.take_along_axis(
-                _sums_to(space, lifted[part], distinct), numbers, axis=1
+        features, term = space.items["features"], METRICS[space.encoding.metric].term
+        chunks, starts, entries = group_by(positions.ravel() // features.chunk_rows)
+        for number, listed in zip(chunks.tolist(), np.split(entries, starts[1:-1]), strict=False):
+            rows = positions.take(listed) - number * features.chunk_rows
+            pairs = rows.astype(np.int32), listed // np.int32(positions.shape[1])
+            sums.put(
+                listed, measure_pairs(term, space.lift(features.chunk(number)), lifted, *pairs)
             )
     return np.where(positions >= 0, space.encoding.distances(sums), np.float32(np.inf))
 
@@ -76,7 +77,10 @@ def _sums_to_all(space: Space, queries: Array) -> Iterator[tuple[slice, Array]]:
 def _sums_by_chunk(space: Space, queries: Array, scanner: Scanner) -> Iterator[tuple[slice, Array]]:
     lifted = space.lift(queries)
     for number in range(scanner.table.chunk_count):
-        yield scanner.table.chunk_span(number), measure_all(scanner.panels(number), lifted)
+        yield (
+            scanner.table.chunk_span(number),
+            measure_all(scanner.searchable(number).panels, lifted),
+        )
 
 
 def _sums_to(space: Space, lifted: Array, positions: Array) -> Array:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, indices_of, spans
+from dask_rerank.arrays import Array, Lists, group_by, indices_of, spans
 from dask_rerank.kernels.best import Best
-from dask_rerank.kernels.scan import Panels, Visits, scan, sort_by_target
+from dask_rerank.kernels.scan import Searchable, Visits, scan
+from dask_rerank.knn.axes import Axes
 from dask_rerank.knn.layout import LEVELS
 from dask_rerank.knn.metrics import METRICS, Encoding
 from dask_rerank.storage.cache import CACHE
@@ -19,7 +20,9 @@ from dask_rerank.storage.lists import ListTables, lists_of
 from dask_rerank.storage.table import Table
 
 _BATCH_BYTES = 16 * 2**20
-_BATCH_ENTRIES = 3 * 2**19  # each smaller batch would read the same chunks again
+# Each smaller batch would read the same chunks again.
+_BATCH_ENTRIES, _BATCH_PROBES = 3 * 2**19, 3 * 2**20
+_ROUTED_PROBES = 2**19
 _DEPTH_EXPONENT = 0.75  # probes grow more slowly than this with the depth of a list
 _FIRST_PROBES = 2
 _ANCHOR_GROUPS = 16
@@ -46,15 +49,16 @@ class Scanner:
     table: Table
     metric: str = "l2"
     ties: Table | None = None
+    axes: Axes | None = None
 
     def scan_all(self, queries: Array, own: Array, best: Best, chunks: Iterable[int]) -> None:
-        visits = Visits.everything(len(queries))
+        visits, outlines = Visits.everything(len(queries)), self._outlines(queries)
         for number in chunks:
-            scan(self.panels(number), queries, own, visits, best)
+            scan(self.searchable(number), queries, own, visits, best, outlines)
 
     def scan_ranges(self, queries: Array, own: Array, best: Best, visits: Visits) -> None:
         """``visits`` must be in ascending order."""
-        ranges, starts, visitors = visits
+        (ranges, starts, visitors), outlines = visits, self._outlines(queries)
         filled = ranges[:, 1] > ranges[:, 0]
         lows, highs = ((ranges[filled] - [0, 1]) // self.table.chunk_rows).T
         edges = np.bincount(lows, minlength=highs.max(initial=0) + 2)
@@ -64,16 +68,21 @@ class Scanner:
             first = np.searchsorted(ranges[:, 1], span.start, side="right")
             last = np.searchsorted(ranges[:, 0], span.stop)
             part = Visits(ranges[first:last], starts[first : last + 1], visitors)
-            scan(self.panels(number), queries, own, part, best)
+            scan(self.searchable(number), queries, own, part, best, outlines)
 
-    def panels(self, number: int) -> Panels:
-        def pack() -> Panels:
+    def searchable(self, number: int) -> Searchable:
+        def pack() -> Searchable:
             span = self.table.chunk_span(number)
             ties = self.ties.take(indices_of(span)) if self.ties else None
             metric = METRICS[self.metric]
-            return Panels.pack(metric.term, metric.lift(self.table.read(span)), span.start, ties)
+            items = metric.lift(self.table.read(span))
+            outlines = self.axes.project(items) if self.axes else None
+            return Searchable.pack(metric.term, items, span.start, ties, outlines)
 
         return CACHE.get((self, number), pack)
+
+    def _outlines(self, queries: Array) -> Array | None:
+        return self.axes.project(queries).values if self.axes else None
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,8 @@ class Space:
 
     @property
     def scanner(self) -> Scanner:
-        return Scanner(self.items["features"], self.encoding.metric, self.items["rows"])
+        axes = Axes(self.items["axes"]) if "axes" in self.items.tables else None
+        return Scanner(self.items["features"], self.encoding.metric, self.items["rows"], axes)
 
     @property
     def cell_count(self) -> int:
@@ -169,7 +179,8 @@ class Space:
         if probes is not None and probes >= self.cell_count:
             probes = None
         found = Lists.empty(len(queries), k)
-        for part in spans(len(queries), max(1, _BATCH_ENTRIES // max(k, probes or 0))):
+        step = min(_BATCH_ENTRIES // k, _BATCH_PROBES // (probes or 1))
+        for part in spans(len(queries), max(1, step)):
             best = Best.empty(part.stop - part.start, k)
             self._search(queries[part], own[part], best, probes)
             found.assign(part, self.finish(best))
@@ -191,7 +202,10 @@ class Space:
             chunks = np.roll(np.arange(features.chunk_count), -(own[0] // features.chunk_rows))
             self.scanner.scan_all(lifted, own, best, chunks.tolist())
             return
-        for cells in np.hsplit(self.route(queries, probes), [_FIRST_PROBES]):
+        routes = np.empty((len(queries), probes), np.int32)
+        for part in spans(len(queries), max(1, _ROUTED_PROBES // probes)):
+            routes[part] = self.route(queries[part], probes)
+        for cells in np.hsplit(routes, [_FIRST_PROBES]):
             self.scanner.scan_ranges(lifted, own, best, self.cell_visits(cells))
 
 
@@ -218,5 +232,5 @@ def parents_of(level: Catalog, members: Array) -> Array:
 
 
 def _visits(level: Catalog, nodes: Array) -> Visits:
-    distinct, starts, visitors = sort_by_target(nodes)
+    distinct, starts, visitors = group_by(nodes)
     return Visits(level["ranges"].take(distinct), starts, visitors)

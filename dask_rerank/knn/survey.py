@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from dask_rerank.arrays import Array, indices_of, spans
 from dask_rerank.errors import InputError
@@ -178,4 +179,4 @@ def _check_distances(source: Source, findings: list[_Findings]) -> None:
 
 
 def _digest(rows: Array) -> str:
-    return hashlib.sha256(np.ascontiguousarray(rows).data).hexdigest()
+    return xxh3_128_hexdigest(np.ascontiguousarray(rows).data)

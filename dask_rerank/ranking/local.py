@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists
+from dask_rerank.arrays import Array, Lists, is_run
 from dask_rerank.errors import MemoryLimitError
 from dask_rerank.graph.stored import EDGE_BYTES, Graph, Region
 from dask_rerank.kernels.best import Best
@@ -15,6 +15,8 @@ from dask_rerank.runtime.memory import format_size, limit_for
 
 REGION_BLOCKS = 32  # a budgeted solve keeps to this many, whatever the memory
 NODE_BYTES = 156  # two 16-lane vectors, and bookkeeping
+RUN_ITEMS = 32
+_ALONE = 0.5  # without its neighbours' pushes, a query needs this much of the threshold
 
 Blocks = tuple[int, ...]
 
@@ -39,22 +41,25 @@ class LocalSolver:
         budget: float | None = None,
     ) -> Lists:
         found = Lists.empty(len(own), keep)
+        # Runs of items are always grouped alike. Other queries must not depend on their batch.
+        together = len(own) >= RUN_ITEMS and is_run(own)
+        share = self.tolerance * (1 - alpha) * (1 if together else _ALONE)
+        stop = Stopping(share, keep + 1, together)
         for blocks, queries in _by_region(graph, seeds.positions[:, 0]):
-            task = graph, blocks, alpha, seeds.select(queries), own[queries], keep
-            found.assign(queries, _budgeted(*task, budget) if budget else self._closed_form(*task))
+            task = graph, blocks, alpha, seeds.select(queries), own[queries]
+            solved = _budgeted(*task, keep, budget) if budget else self._closed_form(*task, stop)
+            found.assign(queries, solved)
         return found
 
     def _closed_form(
-        self, graph: Graph, blocks: Blocks, alpha: float, seeds: Seeds, own: Array, keep: int
+        self, graph: Graph, blocks: Blocks, alpha: float, seeds: Seeds, own: Array, stop: Stopping
     ) -> Lists:
-        stop = Stopping(self.tolerance * (1 - alpha), keep + 1)
+        keep = stop.depth - 1
         found, pending = Lists.empty(len(own), keep), np.arange(len(own))
         while len(pending):
             region, best = graph.region(blocks), Best.empty(len(pending), keep)
             local = _in_region(region, seeds.select(pending))
-            leaky, sinks = solve_locally(
-                region.subgraph, alpha, local, own[pending], graph.gains(blocks), stop, best
-            )
+            leaky, sinks = solve_locally(region.subgraph, alpha, local, own[pending], stop, best)
             found.assign(pending, best.scores())
             del region
             pending, blocks = pending[leaky], self._grow(graph, blocks, np.flatnonzero(sinks))

@@ -23,8 +23,8 @@ class Solver(Protocol):
 
         A query's first seed says where in the graph it lies, and ``own`` is a position to leave
         out of its list. Items that it does not reach are not listed. Without a ``budget`` the
-        result stands for the closed form. With one, a solver may stop once no residual exceeds
-        it, and may keep to the query's part of the graph.
+        result stands for the closed form, with no gain or bonus. With one, a solver may stop
+        once no residual exceeds it, and may keep to the query's part of the graph.
         """
 
 

@@ -45,7 +45,7 @@ class SplitSolver(GlobalSolver):
         self, graph: Graph, alpha: float, weights: list[float], seeds: Seeds, own: Array, best: Best
     ) -> Array:
         runner, parts = self.job.runner, spans(graph.block_count, PART_BLOCKS)
-        shape, keep, residuals = (len(graph), LANES), best.keys.shape[1], []
+        shape, keep, residuals = (len(graph), LANES), best.k, []
         chunk_rows = math.gcd(PART_BLOCKS, 4) * graph.block_rows  # a part owns whole chunks
         for group in spans(len(own), LANES):
             folder = self.job.scratch(f"iterates/{uuid.uuid4().hex}")

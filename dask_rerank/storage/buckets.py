@@ -26,6 +26,13 @@ def records_of(**columns: Array) -> Array:
     return records
 
 
+def take_records(records: Array, order: Array, out: Array | None = None) -> Array:
+    """Copies them whole, where indexing would go field by field."""
+    opaque = f"V{records.itemsize}"
+    target = None if out is None else out.view(opaque)
+    return np.asarray(records.view(opaque).take(order, out=target, mode="clip")).view(records.dtype)
+
+
 def write_run(folder: Folder, task: int, run: int, records: Array, labels: Array) -> Array:
     """Store the records by label, and return a row for each segment.
 
@@ -37,12 +44,11 @@ def write_run(folder: Folder, task: int, run: int, records: Array, labels: Array
     counts = counts[used]
     starts = offsets_of(counts * records.itemsize + CHECKSUM_BYTES)
     data = np.empty(starts[-1], np.uint8)
-    opaque = records.view(f"V{records.itemsize}")  # copied whole, not field by field
     for (start, stop), (first, last) in zip(
         pairwise(starts), pairwise(offsets_of(counts)), strict=True
     ):
         body = data[start : stop - CHECKSUM_BYTES]
-        opaque.take(order[first:last], out=body.view(opaque.dtype), mode="clip")
+        take_records(records, order[first:last], body)
         data[stop - CHECKSUM_BYTES : stop] = list(checksum(body))
     if len(data):
         folder.write(f"{task}.{run}", data.data)
@@ -78,7 +84,7 @@ class Bucket:
 
     def read_in_order(self, field: str) -> Array:
         records = self.read()
-        return np.asarray(records[np.argsort(records[field])])
+        return take_records(records, np.argsort(records[field]))
 
     def pieces(self, records: int) -> Iterator["Bucket"]:
         """Consecutive parts with at most this many records, or with one larger segment."""

@@ -14,7 +14,7 @@ import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
 
-from dask_rerank.arrays import Array, ceil_div, spans
+from dask_rerank.arrays import Array, aligned_empty, ceil_div, is_run, spans
 from dask_rerank.errors import DamagedError
 from dask_rerank.storage.cache import CACHE
 from dask_rerank.storage.checksums import CHECKSUM_BYTES, ZARR_START, checksum, verified
@@ -56,7 +56,7 @@ class Table:
 
     def read(self, rows: slice = slice(None)) -> Array:
         first, last, _ = rows.indices(len(self))
-        values = np.empty((max(last - first, 0), *self.shape[1:]), self.dtype)
+        values = aligned_empty((max(last - first, 0), *self.shape[1:]), self.dtype)
         if not values.size:
             return values
         numbers = range(first // self.chunk_rows, ceil_div(last, self.chunk_rows))
@@ -106,6 +106,8 @@ class Table:
             whole = CACHE.get((self, "whole"), lambda: self._stack([self.read()]))
             return whole.take(rows, axis=0)
         wanted = rows.ravel()
+        if not cached and rows.ndim == 1 and is_run(rows):
+            return self.read(slice(int(rows[0]), int(rows[-1]) + 1))
         chunks = wanted // self.chunk_rows
         needed = np.flatnonzero(np.bincount(chunks + 1)[1:])
         step = max(1, _GATHER_BYTES // max(1, self.row_bytes * self.chunk_rows))

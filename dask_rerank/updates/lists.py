@@ -8,7 +8,7 @@ import numpy as np
 from dask_rerank.arrays import Array, Lists, indices_of, spans
 from dask_rerank.kernels.best import Best
 from dask_rerank.kernels.mend import mend_lists
-from dask_rerank.kernels.scan import Panels, Visits, scan
+from dask_rerank.kernels.scan import Searchable, Visits, scan
 from dask_rerank.knn import geometry
 from dask_rerank.knn.metrics import METRICS
 from dask_rerank.knn.space import Space
@@ -79,7 +79,7 @@ def _newcomers(space: Space, span: slice, bucket: Bucket) -> Lists:
     added = [np.empty(0, np.int32)]
     for piece in bucket.pieces(space.batch_rows):
         records, first = piece.read(), sum(map(len, added))
-        panels = Panels.pack(term, space.lift(records["vector"]), first)
+        panels = Searchable.pack(term, space.lift(records["vector"]), first)
         added.append(records["position"].copy())
         for part in spans(len(best.keys), space.batch_rows):
             items = space.items["features"].read(
