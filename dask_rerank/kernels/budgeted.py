@@ -1,79 +1,134 @@
-"""The local solver under a work budget: one query at a time, from a queue of nodes.
+"""The local solver under a work budget: one query at a time, in sweeps over the nodes.
 
 A loose solve pushes from a few hundred nodes, which even neighbouring queries hardly share. So
-vector lanes would mostly carry zeros, in sixteen times the memory.
+lanes hold 16 consecutive nodes here, and an edge only flags the vector that it changes.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from dask_rerank.arrays import Array
+from dask_rerank.arrays import Array, aligned_zeros, ceil_div
 from dask_rerank.kernels.best import Best, offer
 from dask_rerank.kernels.compiler import inlined, kernel
 from dask_rerank.kernels.push import SMALLEST_SCORE, Seeds, Steps, Subgraph, relaxed
+from dask_rerank.kernels.simd import (
+    LANES,
+    flags_set,
+    lanes_above,
+    load,
+    lowest_bit,
+    magnitude,
+    prefetch,
+    splat,
+    store,
+)
 
-_TRACE = np.float32(1e-37)  # keeps the residual of a touched node from being zero
-
-Counts = tuple[np.uint64, np.uint64]  # of the nodes touched, and of those put into the ring
+_AHEAD = np.uint64(4)  # pushes, by which a node's edges are fetched early
 
 
 class _Workspace(NamedTuple):
     residual: Array
     solution: Array
-    touched: Array
-    ring: Array  # the nodes that wait to be pushed
-    budget: np.float32
+    gains: Array
+    changed: Array  # a byte for each vector, since a sweep last looked at it
+    touched: Array  # a bit for each vector
+    active: Array  # vectors, each above the bits of its lanes that exceed the budget
+    waiting: Array
+    scores: Array
 
 
 def solve_within_budget(
     graph: Subgraph, alpha: float, seeds: Seeds, own: Array, gains: Array, budget: float, best: Best
 ) -> None:
     """Push until no residual exceeds ``budget``; offer the negated ``gains * (f + bonus)``."""
-    nodes = len(graph.positions) + graph.sinks
+    words = ceil_div(len(graph.positions) + graph.sinks, 64 * LANES)
     work = _Workspace(
-        np.zeros(nodes, np.float32),
-        np.zeros(nodes, np.float32),
-        np.empty(nodes + 1, np.uint32),
-        np.empty(4 << max(nodes.bit_length(), 10), np.uint32),  # a few nodes wait twice
-        np.float32(budget),
+        aligned_zeros(words * 64 * LANES),
+        aligned_zeros(words * 64 * LANES),
+        aligned_zeros(words * 64 * LANES),
+        np.zeros(words * 64, np.uint8),
+        np.zeros(words, np.int64),
+        np.empty(words * 64 + 1, np.int64),
+        np.empty(words * 64 * LANES + 1, np.uint32),
+        aligned_zeros(LANES),
     )
-    _solve(graph, relaxed(alpha, 0.8), seeds, own, gains, work, best)
+    work.gains[: len(gains)] = gains
+    _solve(graph, relaxed(alpha, 0.8), seeds, own, np.float32(budget), work, best)
 
 
 @inlined
-def _add(
-    work: _Workspace, counts: Counts, nodes: Array, shares: Array, total: np.float32
-) -> Counts:
-    """Add to these nodes' residuals, and queue those that come to exceed the budget."""
-    (residual, _, touched, ring, budget), (seen, queued) = work, counts
-    mask = np.uint64(len(ring) - 1)
-    for entry in range(len(nodes)):
-        node = np.uint32(nodes[entry])
-        old = residual[node]
-        residual[node] = new = old + shares[entry] * total + _TRACE
-        touched[seen] = ring[queued & mask] = node
-        seen += np.uint64(old == 0)
-        queued += np.uint64((abs(new) > budget) & (abs(old) <= budget))
-    return seen, queued
+def _push(graph: Subgraph, steps: Steps, work: _Workspace, node: np.uint64) -> None:
+    (starts, columns, weights, _, _), (alpha, relaxation) = graph, steps
+    residual, step = work.residual, relaxation * work.residual[node]
+    work.solution[node] += step
+    residual[node] -= step
+    flow = alpha * step
+    for edge in range(np.uint64(starts[node]), np.uint64(starts[node + np.uint64(1)])):
+        other = np.uint64(np.uint32(columns[edge]))
+        residual[other] += weights[edge] * flow
+        work.changed[other // np.uint64(LANES)] = 1
 
 
 @inlined
-def _push_all(graph: Subgraph, steps: Steps, work: _Workspace, counts: Counts) -> int:
-    (starts, columns, weights, positions, _), (alpha, relaxation) = graph, steps
-    residual, solution, _, ring, budget = work
-    head, one, mask = np.uint64(0), np.uint64(1), np.uint64(len(ring) - 1)
-    while head < counts[1]:
-        node, head = ring[head & mask], head + one
-        if abs(residual[node]) > budget and node < len(positions):
-            step = relaxation * residual[node]
-            solution[node] += step
-            residual[node] = residual[node] - step + _TRACE
-            ring[counts[1] & mask] = node
-            counts = counts[0], counts[1] + np.uint64(abs(residual[node]) > budget)
-            first, last = starts[node], starts[node + one]
-            counts = _add(work, counts, columns[first:last], weights[first:last], alpha * step)
-    return int(counts[0])
+def _sweep(graph: Subgraph, steps: Steps, budget: np.float32, work: _Workspace) -> bool:
+    """Returns whether any node exceeded the budget.
+
+    They are all listed before any pushes. Pushing each on sight takes up to twice the pushes.
+    """
+    vectors = nodes = np.uint64(0)
+    for word in range(len(work.touched)):
+        changed = flags_set(work.changed, word)
+        work.touched[word] |= changed
+        while changed:
+            vector = np.uint64(64 * word + lowest_bit(changed))
+            changed &= changed - 1
+            lanes = lanes_above(magnitude(load(work.residual, vector)), splat(budget))
+            work.changed[vector], work.active[vectors] = (
+                lanes != 0,
+                np.int64(vector) << LANES | lanes,
+            )
+            vectors += np.uint64(lanes != 0)
+    for entry in work.active[:vectors]:
+        first, lanes = LANES * (entry >> LANES), entry & (1 << LANES) - 1
+        while lanes:
+            work.waiting[nodes] = node = first + lowest_bit(lanes)
+            lanes &= lanes - 1
+            nodes += np.uint64(node < len(graph.positions))
+    for turn in range(nodes):
+        ahead = graph.starts[work.waiting[min(turn + _AHEAD, nodes - np.uint64(1))]]
+        for line in range(4):
+            prefetch(graph.columns, ahead + LANES * line)
+            prefetch(graph.weights, ahead + LANES * line)
+        if abs(work.residual[work.waiting[turn]]) > budget:
+            _push(graph, steps, work, np.uint64(work.waiting[turn]))
+    return bool(nodes)
+
+
+@inlined
+def _offer_and_clear(
+    graph: Subgraph, work: _Workspace, anchor: int, own: int, best: Best, query: int
+) -> None:
+    bar, words = np.float32(SMALLEST_SCORE), len(work.touched)
+    for turn in range(words):
+        word = (turn + anchor // (64 * LANES)) % words  # the best come first, and raise the bar
+        vectors, work.touched[word] = work.touched[word], 0
+        while vectors:
+            vector = 64 * word + lowest_bit(vectors)
+            vectors &= vectors - 1
+            scores = load(work.solution, vector) + load(work.residual, vector)
+            scores *= load(work.gains, vector)
+            store(work.solution, vector, splat(0))
+            store(work.residual, vector, splat(0))
+            store(work.scores, 0, scores)
+            work.changed[np.uint64(vector)] = 0  # a sink may still be flagged
+            lanes = lanes_above(scores, splat(bar))
+            while lanes:
+                lane = np.uint64(lowest_bit(lanes))
+                lanes &= lanes - 1
+                position = graph.positions[np.uint64(LANES * vector) + lane]
+                if position != own and offer(best, query, -work.scores[lane], position, position):
+                    bar = np.nextafter(-best.bounds[query], np.float32(0))  # a tie may still win
 
 
 @kernel
@@ -82,22 +137,16 @@ def _solve(
     steps: Steps,
     seeds: Seeds,
     own: Array,
-    gains: Array,
+    budget: np.float32,
     work: _Workspace,
     best: Best,
 ) -> None:
-    residual, solution, touched = work[:3]
     for query in range(len(own)):
-        counts = np.uint64(0), np.uint64(0)
-        nodes, values = seeds.positions[query], seeds.values[query]
-        for place, node in enumerate(nodes):
+        for place, node in enumerate(seeds.positions[query]):
             if node >= 0:
-                counts = _add(work, counts, nodes[place : place + 1], values[place:], np.float32(1))
-                solution[node] += seeds.bonus[query, place]
-        for node in touched[: _push_all(graph, steps, work, counts)]:
-            if node < len(gains):
-                score = (solution[node] + residual[node]) * gains[node]
-                position = graph.positions[node]
-                if (score >= SMALLEST_SCORE) & (position != own[query]):
-                    offer(best, query, -score, position, position)
-            solution[node] = residual[node] = 0
+                work.residual[node] += seeds.values[query, place]
+                work.solution[node] += seeds.bonus[query, place]
+                work.changed[node // LANES] = 1
+        while _sweep(graph, steps, budget, work):
+            pass
+        _offer_and_clear(graph, work, max(seeds.positions[query, 0], 0), own[query], best, query)

@@ -18,7 +18,7 @@ from dask_rerank.storage.table import Table
 _COUNTS = (32, 64, 96, 128, 192, 256)
 LEAST_WIDTH = 3 * _COUNTS[0]
 _TRIAL_QUERIES = 128
-_MEASURING_COST = 30  # of a pair that passes the sieve, beside sifting it in full
+_MEASURING_COST = 20  # of a pair that passes the sieve, beside sifting it in full
 _WORTHWHILE = 0.6  # of the cost without axes
 
 
