@@ -1,0 +1,1 @@
+"""Stored results, given back: as files for other programs, on a terminal, and as a page."""
