@@ -17,7 +17,7 @@ from dask_rerank.delivery.report import report
 from dask_rerank.knn.geometry import list_chunk_rows
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder
-from dask_rerank.storage.names import ITEM_NAMES
+from dask_rerank.storage.names import ITEM_NAMES, Names
 from dask_rerank.storage.results import Output
 from dask_rerank.storage.table import Table
 
@@ -58,8 +58,7 @@ def _generate(path: Path, count: int, *, named: bool = False, data: Path | None 
         results["scores"].write(first, -np.sort(-values))
         results["distances"].write(first, values * (np.nan if data else 30))
     if named:
-        names = _names(count).astype("S").view(np.uint8).reshape(count, -1)
-        results.create(ITEM_NAMES, names.shape, "uint8", step).write(0, names)
+        Names.write(results, ITEM_NAMES, np.strings.encode(_names(count)))
     return output.announce(results)
 
 

@@ -152,7 +152,7 @@ def _shown(record: Record) -> None:
         rows = [
             [cell(plain, "rank"), *(cell(result, name) for name in ours), ""]
             + [cell(plain, name) for name in ("item_id", "plain_distance")]
-            for result, plain in zip_longest(shown["results"], shown["plain"], fillvalue={})
+            for result, plain in zip_longest(shown["results"], shown["plain"], fillvalue=Record())
         ]
         table(["rank", *ours.values(), "", "plain", "distance"], rows)
 

@@ -72,7 +72,7 @@ def put_float(out: Array, at: int, value: np.float32) -> int:
     if -5 < exponent < _SURE_DIGITS:
         if power < 0:
             return put_decimal(out, at, number, -power)
-        return put_decimal(out, at, number * np.int64(_WHOLE_TENS[power + 1]), 1)
+        return put_decimal(out, at, number * 10 ** (power + 1), 1)
     at = put_decimal(out, at, number, decimals)
     out[at], out[at + 1] = _EXPONENT, _MINUS
     return put_decimal(out, at + 1 + (exponent < 0), abs(exponent), 0)

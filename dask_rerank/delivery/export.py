@@ -9,7 +9,8 @@ from dask_rerank.arrays import ceil_div
 from dask_rerank.delivery.listing import BLOCK_BYTES, Listing
 from dask_rerank.delivery.ownership import check_own_export, write_manifest
 from dask_rerank.delivery.staging import path_on_disk, staged
-from dask_rerank.delivery.writers import WRITERS, Writer
+from dask_rerank.delivery.writers import WRITERS
+from dask_rerank.delivery.writers.base import Writer
 from dask_rerank.errors import SettingsError
 from dask_rerank.pipeline.session import Record, open_session
 from dask_rerank.runtime.runner import Progress

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 
 from dask_rerank.arrays import Array, offsets_of, spans
 from dask_rerank.delivery.digits import NUMBER_BYTES, put_decimal, put_float
@@ -17,6 +19,7 @@ _QUERY, _ITEM, _RANK, _SCORE, _DISTANCE = _STEPS = range(-5, 0)
 _FIELDS = dict(zip(("$query", "$item", "$rank", "$score", "$distance"), _STEPS, strict=True))
 _MISSING = 0
 _SPELT_IDS = 2**16
+_MOVE_BYTES = 32  # words and the text have this much spare room at their ends
 _PIECE_BYTES = 2**21  # stays in the processor's cache until it is written
 _Cell = tuple[int, int]  # a query, and a place in its list
 
@@ -34,6 +37,7 @@ class Words(NamedTuple):
             encoded = list(map(str.encode, batch))
             data += b"".join(encoded)
             lengths.append(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        data += bytes(_MOVE_BYTES)
         return cls(np.frombuffer(data, np.uint8), offsets_of(np.concatenate(lengths)))
 
 
@@ -109,7 +113,7 @@ class Layout(NamedTuple):
         count, top = cells.items.codes.shape
         longest = max(cells.queries.longest, cells.items.longest)
         entry_bytes = len(self.literals.data) + longest * int(np.sum(self.steps < 0))
-        query_bytes = (top + 1) * entry_bytes
+        query_bytes = (top + 1) * entry_bytes + _MOVE_BYTES
         out = np.empty(max(query_bytes, _PIECE_BYTES), np.uint8)
         for rows in spans(count, len(out) // query_bytes):
             bounds = np.zeros(rows.stop - rows.start + 1, np.int64)
@@ -121,13 +125,32 @@ class Layout(NamedTuple):
             file.write(text)
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _move(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    """Copy `_MOVE_BYTES` in one instruction. Ids are too short to repay a loop's set-up."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to, origin = (
+            builder.gep(
+                context.make_array(signature.args[n])(context, builder, values[n]).data,
+                [values[n + 1]],
+            )
+            for n in (0, 2)
+        )
+        cgutils.raw_memcpy(builder, to, origin, context.get_constant(types.intp, _MOVE_BYTES), 1)
+
+    return types.void(target, types.intp, source, types.intp), generate
+
+
 @inlined
 def _put_word(out: Array, at: int, words: Words, number: int) -> int:
-    start = np.uint64(words.starts[number])
-    length = np.uint64(words.starts[number + 1]) - start
-    for place in range(length):  # unsigned indices spare the check for negative ones
-        out[np.uint64(at) + np.uint64(place)] = words.data[start + np.uint64(place)]
-    return at + int(np.int64(length))
+    start: int = words.starts[number]
+    length: int = words.starts[number + 1] - start
+    moved = 0
+    while moved < length:
+        _move(out, at + moved, words.data, start + moved)
+        moved += _MOVE_BYTES
+    return at + length
 
 
 @inlined

@@ -1,6 +1,6 @@
 """Finding again the items and the queries that stored results were made from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,7 +73,14 @@ class Origins:
     queries: Source | None
 
     @classmethod
-    def open(cls, listing: Listing, data: Any, index: Location | None, queries: Any) -> "Origins":
+    def open(
+        cls,
+        listing: Listing,
+        data: Any,
+        index: Location | None,
+        queries: Any,
+        beside: Sequence[Source] = (),
+    ) -> "Origins":
         """From where the run's record says that they are, unless another place is given."""
         recorded, scope = listing.run.get("inputs", {}), listing.scope
         settings = Settings(**listing.run["settings"]).descriptors[0]
@@ -85,12 +92,12 @@ class Origins:
         if data is None and (index is not None or "index" in recorded):
             items = _open_index(index or recorded["index"], recorded.get("version"), settings)
         else:
-            items = _open_rows(data, recorded.get("data"), "data")
+            items = _open_rows(data, recorded.get("data"), "data", beside)
             check_database(items, settings)
         _check_count(items, scope.items, "items")
         if not scope.is_new:
             return cls(settings, items, None)
-        source = _open_rows(queries, recorded.get("queries"), "queries")
+        source = _open_rows(queries, recorded.get("queries"), "queries", beside)
         _check_count(source, scope.queries, "queries")
         return cls(settings, items, source)
 
@@ -131,10 +138,12 @@ def _stored(space: Space) -> Encoded:
     return Encoded("the index", space.encoding, _TableReader(table), pieces, space.items["rows"])
 
 
-def _open_rows(given: Any, addresses: list[str | None] | None, role: str) -> Source:
+def _open_rows(
+    given: Any, addresses: list[str | None] | None, role: str, beside: Sequence[Source]
+) -> Source:
     """Of fused inputs, the first gives the plain order."""
     if given is not None:
-        return open_sources(given, role)[0]
+        return open_sources(given, role, beside=beside)[0]
     if not addresses or addresses[0] is None:
         raise InputError(f"the results do not say where to find their {role}; give --{role}")
     try:

@@ -145,7 +145,7 @@ def _within(span: slice, positions: Array) -> Array:
 
 def _check_same(block: Block, measured: Array, name: str) -> None:
     stored = np.where(block.items >= 0, block.distances, np.nan)
-    typical = np.ma.median(np.ma.masked_invalid(stored), axis=1).filled(0)[:, None]
+    typical = np.median(np.nan_to_num(stored), axis=1, keepdims=True)
     for row, place in first_true(np.abs(measured - stored) > _TOLERANCE * stored.clip(typical)):
         query = block.query_names.tolist()[row]
         [item] = block.listing.items.of(block.items[row, place : place + 1]).tolist()

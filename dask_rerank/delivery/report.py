@@ -17,7 +17,7 @@ from dask_rerank.delivery.strips import add_pictures, choose_strips, tiles_of
 from dask_rerank.delivery.thumbnails import Thumbnails, open_thumbnails
 from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.formats.own_files import check_replaceable
-from dask_rerank.pipeline.judging import Judging
+from dask_rerank.pipeline.judging import Judging, truth_sources
 from dask_rerank.pipeline.session import Record, open_session
 from dask_rerank.runtime.runner import Progress
 from dask_rerank.settings import Resources, check_count
@@ -65,16 +65,17 @@ def report(
     path, listing = path_on_disk(out), Listing.open(results)
     if not listing.top:
         raise InputError(f"the lists of {listing.catalog.folder} are empty")
-    origins = Origins.open(listing, data, index, queries)
+    origins = Origins.open(listing, data, index, queries, truth_sources(judging))
     pictures = _open_pictures(listing, images, query_images)
     inputs = [listing.catalog.folder, *origins.places, *(judging.places if judging else ())]
     check_apart(Folder.at(path), inputs)
     check_replaceable(path, page.OPENING, "`report`")
     with open_session(resources, progress) as session, staged(path) as staging:
-        scorer = judging and judging.scorer(session, listing.scope, listing.top, is_fixed=True)
+        scope, top = listing.scope, listing.top
+        scorer = judging.scorer(session, scope, top, is_fixed=True) if judging else None
         rows, population = draw_sample(listing, scorer, sample, seed)
         block = Block(listing, rows)
-        change = Change(block, plain_lists(session, origins, block, listing.top))
+        change = Change(block, plain_lists(session, origins, block, top))
         judged = Judged.of(scorer, block, change.plain) if scorer else None
         health = measure_health(session.runner, listing)
         strips, hubs = choose_strips(change, judged), tiles_of(listing.items, np.array(health.hubs))

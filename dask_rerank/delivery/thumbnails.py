@@ -40,7 +40,7 @@ class ImageRows:
     source: Source
 
     def pictures(self, rows: Sequence[int], ids: Sequence[str] | None) -> list[Array | None]:
-        shape, found = _picture_shape(self.source), {}
+        shape, found = _picture_shape(self.source), dict[int, Array]()
         step = min(self.source.chunks[0], self.source.piece_rows)  # a chunk is decoded once
         for first in sorted({row - row % step for row in rows}):
             piece = self.source.read(slice(first, min(first + step, len(self.source))))

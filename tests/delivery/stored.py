@@ -1,9 +1,11 @@
 """Changing stored results by hand, to reach states that small runs seldom give."""
 
+from contextlib import contextmanager
+
 import numpy as np
 
 from dask_rerank.storage.folder import Folder
-from dask_rerank.storage.names import ITEM_NAMES
+from dask_rerank.storage.names import ITEM_NAMES, Names
 from dask_rerank.storage.results import Output
 
 AWKWARD_IDS = [
@@ -21,16 +23,21 @@ AWKWARD_IDS = [
 ]
 
 
-def put_table(path, name, values):
+@contextmanager
+def _changing(path):
     output = Output(Folder.at(path), "results")
-    catalog = output.open()
-    catalog.create(name, values.shape, values.dtype.name, 256).write(0, values)
+    yield (catalog := output.open())
     output.announce(catalog)
+
+
+def put_table(path, name, values):
+    with _changing(path) as catalog:
+        catalog.create(name, values.shape, values.dtype.name, 256).write(0, values)
     return path
 
 
 def give_ids(path, ids, table=ITEM_NAMES):
     ids = np.asarray(ids)
-    if ids.dtype.kind == "U":
-        ids = np.strings.encode(ids).view(np.uint8).reshape(len(ids), -1)
-    return put_table(path, table, ids)
+    with _changing(path) as catalog:
+        Names.write(catalog, table, np.strings.encode(ids) if ids.dtype.kind == "U" else ids)
+    return path

@@ -123,3 +123,21 @@ def test_the_terminal_gets_ids_as_text(awkward, ranked, cli):
     assert f"{ranked.scores[6, 0]:.5g}" in out.split("Query 007")[1]
     [shown] = json.loads(cli("show", path, "007", "--json").out)["lists"]
     assert_plain(shown, oracle.distances(ranked.features)[6], ids)
+
+
+def test_ids_and_labels_from_a_table_reach_every_output(ranked, cli, tmp_path):
+    table, out, ids = (
+        tmp_path / "items.csv",
+        tmp_path / "out",
+        np.array([f"s{n}" for n in range(60)]),
+    )
+    rows = zip(ids, ranked.labels, ranked.features[:, :2], strict=False)
+    table.write_text("id,kind,x,y\n" + "".join(f"{n},{k},{x},{y}\n" for n, k, (x, y) in rows))
+    record = run(table, out, labels=f"{table}:kind", method="plain")
+    assert_plain(show(out, "s7")["lists"][0], oracle.distances(ranked.features[:60, :2])[7], ids)
+    assert cli("export", out, "--out", tmp_path / "out.npz").code == 0
+    assert np.array_equal(np.load(tmp_path / "out.npz")["item_id"], ids[read_results(out)[1]])
+    moved = table.rename(tmp_path / "moved.csv")
+    given = ("--data", moved, "--labels", f"{moved}:kind", "--json")
+    found = json.loads(cli("report", out, "--out", tmp_path / "out.html", *given).out)
+    assert found["before"] == pytest.approx(record["before"])

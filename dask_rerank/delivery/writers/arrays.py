@@ -44,7 +44,7 @@ def _ids(naming: Naming, numbers: Array) -> Array:
     if not naming.names:
         return naming.of(numbers)
     ids, codes = naming.coded(numbers, _with_padding)
-    return ids.take(codes).astype(f"U{naming.width}" if naming.is_text else np.int64, copy=False)
+    return ids[codes].astype(f"U{naming.width}" if naming.is_text else np.int64, copy=False)
 
 
 def _with_padding(ids: Array) -> Array:

@@ -12,6 +12,12 @@ from dask_rerank.delivery.listing import Block
 from dask_rerank.delivery.naming import Naming
 from dask_rerank.delivery.writers.base import DISTANCE, ITEM, QUERY, RANK, SCORE, SIGNATURE, Writer
 
+_OPTIONS = {
+    "use_dictionary": [QUERY, RANK],  # the others repeat too little to repay one
+    "write_statistics": [QUERY],  # the only column by which a reader could skip a row group
+    "store_schema": False,  # so that coded ids are read back as plain ones
+}
+
 
 class Parquet(Writer):
     suffixes = (".parquet", ".pq")
@@ -26,8 +32,7 @@ class Parquet(Writer):
 
         tables = map(self._table, self.listing.blocks(rows))
         first = next(tables)
-        # Only these two repeat enough to repay a dictionary.
-        with ParquetWriter(file, first.schema, use_dictionary=[QUERY, RANK]) as writer:
+        with ParquetWriter(file, first.schema, **_OPTIONS) as writer:
             for table in chain([first], tables):
                 writer.write_table(table)
             writer.add_key_value_metadata({"origin": SIGNATURE})
@@ -50,8 +55,8 @@ class Parquet(Writer):
             lists = {name: pa.ListArray.from_arrays(starts, c) for name, c in columns.items()}
             return pa.table({QUERY: _ids(self.listing.queries, block.queries)} | lists)
         ranks = np.broadcast_to(np.arange(1, found.shape[1] + 1, dtype=np.int32), found.shape)
-        queries = _ids(self.listing.queries, block.queries)
-        queries = queries.take(np.repeat(np.arange(len(counts), dtype=np.int32), counts))
+        codes = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+        queries = pa.DictionaryArray.from_arrays(codes, _ids(self.listing.queries, block.queries))
         return pa.table({QUERY: queries, RANK: flat(ranks)} | columns)
 
 
