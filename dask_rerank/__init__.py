@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dask_rerank.api import (
         Neighbors,
         Results,
+        convert,
         evaluate,
         neighbors,
         rerank,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     )
     from dask_rerank.choosing import compare, tune
     from dask_rerank.index import Index
+    from dask_rerank.pipeline.estimator import Reranker
     from dask_rerank.pipeline.inputs import Fused
 
 __all__ = [
@@ -27,11 +29,13 @@ __all__ = [
     "Index",
     "Neighbors",
     "RerankError",
+    "Reranker",
     "Resources",
     "Results",
     "Settings",
     "__version__",
     "compare",
+    "convert",
     "evaluate",
     "neighbor_graph",
     "neighbors",
@@ -45,6 +49,7 @@ _HOMES = {
     "neighbor_graph": "adjacency",
     "Index": "index",
     "Fused": "pipeline.inputs",
+    "Reranker": "pipeline.estimator",
     "compare": "choosing",
     "tune": "choosing",
 }

@@ -1,6 +1,7 @@
 """The Python interface: one function for each command, and `rerank` for arrays in and out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,15 +9,26 @@ from dask_rerank.arrays import Array
 from dask_rerank.errors import SettingsError
 from dask_rerank.evaluation.summary import Evaluation
 from dask_rerank.evaluation.truth import Scope
+from dask_rerank.formats.columns import open_column
+from dask_rerank.pipeline import convert as converting
 from dask_rerank.pipeline import evaluate as evaluating
 from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe
-from dask_rerank.pipeline.inputs import open_single, open_sources
-from dask_rerank.pipeline.judging import Judging
+from dask_rerank.pipeline.inputs import open_single
+from dask_rerank.pipeline.judging import Judging, truth_sources
+from dask_rerank.pipeline.roster import LabelOrder, Roster
 from dask_rerank.pipeline.search import Request
 from dask_rerank.pipeline.session import Record, open_session
 from dask_rerank.runtime.runner import Progress
-from dask_rerank.settings import DEFAULT_TOP, Resources, Settings, SolverName, Top, check_count
+from dask_rerank.settings import (
+    DEFAULT_TOP,
+    Resources,
+    Settings,
+    SolverName,
+    Top,
+    check_choice,
+    check_count,
+)
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Location
 
@@ -26,24 +38,53 @@ class _Pair(NamedTuple):
     indices: Array
 
 
-class Results(_Pair):
-    """The pair ``(scores, indices)``: each queries x top, best first."""
+class _Named:
+    """Gives the user's ids beside ``indices``. Where there are none, they are row numbers."""
+
+    indices: Array
+    _rosters = Roster(), Roster()  # of the items and of the queries
+
+    @property
+    def ids(self) -> Array:
+        """The id of each entry of ``indices``."""
+        return self._rosters[0].names_of(self.indices)
+
+    @property
+    def query_ids(self) -> Array:
+        """The id of each row's query."""
+        return self._rosters[1].listed(len(self.indices))
+
+    def _name(self, items: Roster, queries: Roster | None) -> None:
+        # Without their sources, so that results do not keep the features alive.
+        both = items, queries or items
+        self._rosters = replace(both[0], source=None), replace(both[1], source=None)
+
+
+class Results(_Pair, _Named):
+    """The pair ``(scores, indices)``: each queries x top, best first.
+
+    It also has ``ids`` and ``query_ids``.
+    """
 
     # What was ranked, so that `evaluate` knows new queries, and does not count removed items.
     _scope: Scope | None = None
 
 
-class Neighbors(NamedTuple):
-    """Each items x k, nearest first."""
-
+class _NeighborPair(NamedTuple):
     distances: Array
     indices: Array
+
+
+class Neighbors(_NeighborPair, _Named):
+    """The pair ``(distances, indices)``: each items x k, nearest first. It also has ``ids``."""
 
 
 def rerank(
     data: Any,
     queries: Any = None,
     *,
+    ids: Any = None,
+    query_ids: Any = None,
     top: Top = DEFAULT_TOP,
     solver: SolverName = "local",
     joint: bool | None = None,
@@ -56,10 +97,12 @@ def rerank(
     Parameters
     ----------
     data
-        Items x dimensions, or an items x items matrix: a NumPy, Dask or Zarr array, or a path.
+        Items x dimensions, or an items x items matrix: an array, a data frame or a path.
         `Fused` holds several of them.
     queries
         New queries in the same form. Without them every item is a query, and never its own result.
+    ids, query_ids
+        Text or a whole number for each row, by default from a table's own column of ids.
     top
         Results for each query, or ``"all"``.
     solver
@@ -78,11 +121,12 @@ def rerank(
     >>> rerank(points, top=1).indices[:2].tolist()
     [[1], [0]]
     """
-    recipe = Recipe.of(data, Settings(**settings))
-    search = jobs.Search(Request(top, solver), open_sources(queries, "queries"))
+    recipe = Recipe.of(data, Settings(**settings), ids=ids)
+    search = jobs.Search.of(Request(top, solver), queries, query_ids)
     with open_session(resources, progress) as session:
         results = Results(*read_arrays(jobs.run(session, recipe, search, joint)[1]))
     results._scope = Scope(len(recipe), search.new_queries)
+    results._name(recipe.roster, search.roster if search.queries else None)
     return results
 
 
@@ -91,6 +135,8 @@ def run(
     out: Location | None,
     *,
     queries: Any = None,
+    ids: Any = None,
+    query_ids: Any = None,
     top: Top = DEFAULT_TOP,
     solver: SolverName = "local",
     joint: bool | None = None,
@@ -107,10 +153,8 @@ def run(
     written and the plan is returned.
     """
     judging = Judging.taken_from(options)
-    recipe = Recipe.of(data, Settings(**options))
-    search = jobs.Search(
-        Request(top, solver), open_sources(queries, "queries"), out, judging, dry_run
-    )
+    recipe = Recipe.of(data, Settings(**options), ids=ids, beside=truth_sources(judging))
+    search = jobs.Search.of(Request(top, solver), queries, query_ids, out, judging, dry_run)
     with open_session(resources, progress) as session:
         return jobs.run(session, recipe, search, joint)[0]
 
@@ -119,14 +163,18 @@ def neighbors(
     data: Any,
     k: int,
     *,
+    ids: Any = None,
     resources: Resources | None = None,
     progress: Progress | None = None,
     **settings: Any,
 ) -> Neighbors:
     """Each item's ``k`` nearest other items, as arrays."""
-    recipe, search = _neighbor_recipe(data, k, settings), jobs.Search(Request(k, kind="neighbors"))
+    recipe = _neighbor_recipe(data, ids, k, settings)
+    search = jobs.Search(Request(k, kind="neighbors"))
     with open_session(resources, progress) as session:
-        return Neighbors(*read_arrays(jobs.run(session, recipe, search)[1], "distances"))
+        found = Neighbors(*read_arrays(jobs.run(session, recipe, search)[1], "distances"))
+    found._name(recipe.roster, None)
+    return found
 
 
 def write_neighbors(
@@ -134,13 +182,14 @@ def write_neighbors(
     out: Location,
     k: int,
     *,
+    ids: Any = None,
     dry_run: bool = False,
     resources: Resources | None = None,
     progress: Progress | None = None,
     **settings: Any,
 ) -> Record:
     """Like `neighbors`, but write them to the Zarr group ``out`` and return the run's record."""
-    recipe = _neighbor_recipe(data, k, settings)
+    recipe = _neighbor_recipe(data, ids, k, settings)
     search = jobs.Search(Request(k, kind="neighbors"), out=out, dry_run=dry_run)
     with open_session(resources, progress) as session:
         return jobs.run(session, recipe, search)[0]
@@ -152,6 +201,8 @@ def evaluate(
     measures: Sequence[str] = (),
     *,
     baseline: Any = None,
+    ids: Any = None,
+    query_ids: Any = None,
     metric: str | None = None,
     similarity: bool = False,
     baseline_similarity: bool = False,
@@ -171,6 +222,8 @@ def evaluate(
         A class label for each item.
     measures
         Names such as ``"map"`` and ``"ndcg@10"``. By default the protocol's, or mAP and precision.
+    ids, query_ids
+        For rankings that have none, so that ground truth can be joined by id.
     metric
         ``"precomputed"`` says that an array of whole numbers is a matrix, and not ids.
     similarity, baseline_similarity
@@ -181,7 +234,7 @@ def evaluate(
         ``query_labels``, ``cameras`` and ``query_cameras``; or in place of labels, a list of ids
         for each query as ``relevant`` (or ``easy`` and ``hard``) and ``junk``. ``protocol`` is
         ``"princeton"``, ``"oxford"``, ``"revisited"`` or ``"reid"``. ``per_query`` is a CSV file
-        to write.
+        to write. ``label_order`` is ``"file"`` or ``"id"``, for labels with ids.
 
     Examples
     --------
@@ -200,7 +253,28 @@ def evaluate(
         None if baseline is None else given(baseline, "baseline", similarity=baseline_similarity)
     )
     with open_session(resources, progress) as session:
-        return evaluating.evaluate(session, ours, other, judging)
+        return evaluating.evaluate(session, ours, other, judging, ids, query_ids)
+
+
+def convert(
+    data: Any,
+    out: Location,
+    *,
+    ids: Any = None,
+    labels: Any = None,
+    label_order: LabelOrder | None = None,
+    resources: Resources | None = None,
+    progress: Progress | None = None,
+) -> Record:
+    """Write features or a matrix, with their ids and ``labels``, as the Zarr group ``out``."""
+    if label_order is not None:
+        check_choice("label_order", label_order, LabelOrder)
+    classes = [] if labels is None else [open_column(labels, "labels")]
+    source = open_single(data, ids, classes)
+    with open_session(resources, progress) as session:
+        return converting.convert(
+            session, source, out, classes[0] if classes else None, label_order
+        )
 
 
 def refuse_unknown(options: dict[str, Any]) -> None:
@@ -213,6 +287,6 @@ def read_arrays(results: Catalog | None, values: str = "scores") -> tuple[Array,
     return results[values].read(), results["indices"].read()
 
 
-def _neighbor_recipe(data: Any, k: int, settings: dict[str, Any]) -> Recipe:
-    source = open_single(data)
+def _neighbor_recipe(data: Any, ids: Any, k: int, settings: dict[str, Any]) -> Recipe:
+    source = open_single(data, ids)
     return Recipe.of(source, Settings(method="plain", **settings), check_count("k", k, 1))

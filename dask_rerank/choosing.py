@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.columns import open_column
 from dask_rerank.formats.tuned import check_config_path, write_config
 from dask_rerank.pipeline import compare as comparing
 from dask_rerank.pipeline import tune as tuning
-from dask_rerank.pipeline.inputs import open_single, open_sources
+from dask_rerank.pipeline.inputs import open_single, with_metrics
 from dask_rerank.pipeline.jobs import Search
-from dask_rerank.pipeline.judging import Judging
+from dask_rerank.pipeline.judging import Judging, truth_sources
+from dask_rerank.pipeline.roster import LabelOrder
 from dask_rerank.pipeline.search import Request
 from dask_rerank.pipeline.session import Record, open_session
 from dask_rerank.runtime.runner import Progress
-from dask_rerank.settings import DEFAULT_TOP, Resources, Settings, SolverName, Top
+from dask_rerank.settings import DEFAULT_TOP, Resources, Settings, SolverName, Top, check_choice
 from dask_rerank.storage.folder import Location
 
 
@@ -24,6 +25,8 @@ def compare(
     *,
     methods: Sequence[str] = (),
     queries: Any = None,
+    ids: Any = None,
+    query_ids: Any = None,
     top: Top = DEFAULT_TOP,
     solver: SolverName = "local",
     joint: bool = False,
@@ -39,10 +42,11 @@ def compare(
     names = [methods] if isinstance(methods, str) else methods
     options["labels"] = labels
     judging = Judging.required(options)
-    variants = comparing.settings_for(names, Settings(**options))
-    search = Search(Request(top, solver), open_sources(queries, "queries"), judging=judging)
+    source = open_single(data, ids, truth_sources(judging))
+    variants = comparing.settings_for(names, with_metrics(Settings(**options), (source,)))
+    search = Search.of(Request(top, solver), queries, query_ids, judging=judging)
     with open_session(resources, progress) as session:
-        return comparing.compare(session, open_single(data), variants, search, joint)
+        return comparing.compare(session, source, variants, search, joint)
 
 
 def tune(
@@ -50,6 +54,8 @@ def tune(
     labels: Any,
     out: Location | None = None,
     *,
+    ids: Any = None,
+    label_order: LabelOrder | None = None,
     measure: str | None = None,
     top: Top = DEFAULT_TOP,
     resources: Resources | None = None,
@@ -62,11 +68,15 @@ def tune(
     to `rerank`, and are written to ``out`` as a file for ``--config``. Its ``held_out`` figures
     come from queries that had no part in the choice.
     """
-    sources = open_single(data), open_source(labels, "labels")
+    if label_order is not None:
+        check_choice("label_order", label_order, LabelOrder)
+    classes = open_column(labels, "labels")
+    source = open_single(data, ids, [classes])
+    given = with_metrics(Settings(**settings), (source,))
     if out is not None:
         check_config_path(Path(out))
     with open_session(resources, progress) as session:
-        record = tuning.tune(session, *sources, Settings(**settings), Request(top), measure)
+        record = tuning.tune(session, source, classes, given, Request(top), measure, label_order)
     if out is not None:
         write_config(Path(out), record["settings"])
     return record

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from dask_rerank.api import Results, read_arrays, refuse_unknown
 from dask_rerank.arrays import Array
 from dask_rerank.errors import DamagedError, InputError, SettingsError
@@ -13,9 +11,10 @@ from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe, describe
 from dask_rerank.pipeline.chunks import require_whole
 from dask_rerank.pipeline.direct import DirectSearch
-from dask_rerank.pipeline.inputs import open_sources
+from dask_rerank.pipeline.inputs import check_index_columns
 from dask_rerank.pipeline.judging import Judging
 from dask_rerank.pipeline.publish import build_index
+from dask_rerank.pipeline.roster import Roster
 from dask_rerank.pipeline.search import Request
 from dask_rerank.pipeline.session import Record, Session, open_session
 from dask_rerank.pipeline.update import Change, update_index
@@ -59,18 +58,19 @@ class Index:
         data: Any,
         location: Location,
         *,
+        ids: Any = None,
         keep: int = Retention.versions,
         keep_hours: float = Retention.hours,
         resources: Resources | None = None,
         progress: Progress | None = None,
         **settings: Any,
     ) -> "Index":
-        """Publish a new version, unless the current one has the same data and `Settings`.
+        """Publish a new version, unless the current one has the same data, ids and `Settings`.
 
         Old versions stay while they are among the ``keep`` newest, or were replaced less than
         ``keep_hours`` ago.
         """
-        recipe = Recipe.of(data, Settings(**settings))
+        recipe = Recipe.of(data, Settings(**settings), ids=ids)
         with open_session(resources, progress) as session:
             record = build_index(session, recipe, location, _retention(keep, keep_hours))
         index = cls(location, resources, progress)
@@ -79,10 +79,15 @@ class Index:
 
     @staticmethod
     def plan(
-        data: Any, location: Location, *, resources: Resources | None = None, **settings: Any
+        data: Any,
+        location: Location,
+        *,
+        ids: Any = None,
+        resources: Resources | None = None,
+        **settings: Any,
     ) -> Record:
-        """What `build` would need. Nothing is read or written."""
-        recipe = Recipe.of(data, Settings(**settings))
+        """What `build` would need. Nothing is written."""
+        recipe = Recipe.of(data, Settings(**settings), ids=ids)
         with open_session(resources, None) as session:
             return build_index(session, recipe, location, Retention(), dry_run=True)
 
@@ -102,21 +107,30 @@ class Index:
         self.version: str = entry["name"]
         self._catalog = self._versions.open(entry)
         self._direct = DirectSearch(self._catalog, self._resources or Resources())
+        self._known: Roster | None = None
 
     def search(
-        self, queries: Any = None, *, top: Top = DEFAULT_TOP, solver: SolverName = "local"
+        self,
+        queries: Any = None,
+        *,
+        query_ids: Any = None,
+        top: Top = DEFAULT_TOP,
+        solver: SolverName = "local",
     ) -> Results:
         """Rank new queries, or else every item, and return arrays. See `rerank`."""
-        search = jobs.Search(Request(top, solver), open_sources(queries, "queries"))
+        search = jobs.Search.of(Request(top, solver), queries, query_ids)
 
         def find() -> tuple[Array, Array]:
+            self._roster()  # while this version is known to be kept
             if self._direct.serves(search.queries, search.request):
+                check_index_columns(search.queries, self._catalog)
                 return self._direct.search(search.queries, search.request)
             with open_session(self._resources, self._progress) as session:
                 return read_arrays(self._search(session, search)[1])
 
         results = Results(*self._on_a_kept_version(find))
-        results._scope = Scope.of_index(self._catalog.children["items"], search.new_queries)
+        results._scope = Scope.of_index(self._catalog, search.new_queries)
+        results._name(self._roster(), search.roster if search.queries else None)
         return results
 
     def write_results(
@@ -124,6 +138,7 @@ class Index:
         out: Location,
         queries: Any = None,
         *,
+        query_ids: Any = None,
         top: Top = DEFAULT_TOP,
         solver: SolverName = "local",
         metric: str | Sequence[str] | None = None,
@@ -140,9 +155,7 @@ class Index:
             raise InputError(f"the index uses the metric {', '.join(used)}, not {', '.join(asked)}")
         judging = Judging.taken_from(options)
         refuse_unknown(options)
-        search = jobs.Search(
-            Request(top, solver), open_sources(queries, "queries"), out, judging, dry_run
-        )
+        search = jobs.Search.of(Request(top, solver), queries, query_ids, out, judging, dry_run)
 
         def write() -> Record:
             with open_session(self._resources, self._progress) as session:
@@ -161,9 +174,10 @@ class Index:
     ) -> Record:
         """Publish the current version with some items added, replaced or removed.
 
-        An item's id is at first its row in the data. ``add`` holds features and ``ids`` their
-        ids: one that exists is replaced. Without ``ids``, they follow the highest id ever used.
-        ``remove`` holds ids. Repeating the latest update changes nothing.
+        ``add`` holds features and ``ids`` their ids: one that exists is replaced. ``remove`` holds
+        ids. If the index was built without ids, an item's id is at first its row in the data,
+        and those of added items by default follow the highest ever used. Repeating the latest
+        update changes nothing.
         """
         change, retention = Change.of(add, ids, remove), _retention(keep, keep_hours)
         with open_session(self._resources, self._progress) as session:
@@ -172,9 +186,8 @@ class Index:
         return self.record
 
     def item_ids(self) -> Array:
-        """The items' ids, ascending: the order in which `search` lists them as queries."""
-        table = self._catalog.children["items"].tables.get("row_ids")
-        return table.read() if table else np.arange(len(self))
+        """The items' ids, in the order in which `search` lists them as queries."""
+        return self._roster().listed(len(self))
 
     def inspect(self) -> Record:
         """This version's contents, and the versions that the index keeps."""
@@ -211,6 +224,12 @@ class Index:
             versions.roll_back(pointer, entry["name"])
             versions.record_run(session.record(status="rolled back", version=entry["name"]))
         return cls(location, resources, progress)
+
+    def _roster(self) -> Roster:
+        if self._known is None:
+            scope = Scope.of_index(self._catalog, None)
+            self._known = Roster.stored(scope.item_names, scope.item_ids)
+        return self._known
 
     def _search(self, session: Session, search: jobs.Search) -> jobs.Finished:
         return jobs.search_index(session, self._catalog, self._versions.folder, search)

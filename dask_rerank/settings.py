@@ -24,6 +24,7 @@ Top = int | Literal["all"]
 DEFAULT_TOP = 100
 MAX_ITEMS = 2**31 - 2**16  # positions are 32 bits wide; ids are 64
 MAX_DIMENSIONS = 65_536
+MAX_ID_BYTES = 1_024
 MAX_GRAPH_K = 1_000
 MAX_K1 = 100
 MAX_ALPHA = 0.999
@@ -91,7 +92,8 @@ class Settings:
         How queries are ranked.
     metric
         The distance between feature vectors, or ``"precomputed"`` for a square matrix.
-        With fused descriptors it may be a list that has one for each.
+        With fused descriptors it may be a list that has one for each. By default it is
+        ``"l2"``, unless a file says otherwise or can only be a matrix.
     similarity
         The precomputed matrix holds similarities: larger means closer.
     exact
@@ -113,7 +115,7 @@ class Settings:
     """
 
     method: MethodName = "auto"
-    metric: MetricName | Sequence[MetricName] = "l2"
+    metric: MetricName | Sequence[MetricName] | None = None
     similarity: bool = False
     exact: bool | None = None
     engine: EngineName = "scan"
@@ -136,7 +138,7 @@ class Settings:
     @property
     def descriptors(self) -> list["Settings"]:
         """The settings that apply to each descriptor."""
-        if isinstance(self.metric, str):
+        if self.metric is None or isinstance(self.metric, str):
             return [self]
         return [
             replace(self, metric=metric, exact=None, engine="scan")
@@ -147,7 +149,8 @@ class Settings:
 
     def resolved(self, descriptors: int = 1) -> "Settings":
         """Check every value, and fill in the method's defaults."""
-        metrics = [self.metric] if isinstance(self.metric, str) else list(self.metric)
+        named = "l2" if self.metric is None else self.metric
+        metrics = [named] if isinstance(named, str) else list(named)
         if len(metrics) not in (1, descriptors):
             raise SettingsError(f"there are {len(metrics)} metrics for {descriptors} inputs")
         if descriptors > 1 and self.method != "auto":

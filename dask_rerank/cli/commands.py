@@ -13,12 +13,14 @@ from dask_rerank.cli.options import (
     Data,
     Descriptors,
     DryRun,
+    Ids,
     IndexPath,
     Joint,
     Method,
     Options,
     Out,
     Queries,
+    QueryIds,
     neighbor_group,
     option,
     ranking_group,
@@ -27,7 +29,7 @@ from dask_rerank.cli.options import (
     symbol_group,
 )
 from dask_rerank.cli.progress import show_progress
-from dask_rerank.cli.truth import label_group, matrix_group
+from dask_rerank.cli.truth import LabelOrder, label_group, matrix_group
 from dask_rerank.errors import SettingsError
 from dask_rerank.settings import DEFAULT_TOP, Resources
 
@@ -82,6 +84,8 @@ def run(
     out: Annotated[str | None, option("The Zarr group to write. Optional with --labels.")] = None,
     method: Method = "auto",
     queries: Queries = None,
+    ids: Ids = None,
+    query_ids: QueryIds = None,
     joint: Joint = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
@@ -92,6 +96,7 @@ def run(
     if stray := [name for name in data if re.fullmatch(r"[a-z]+@\d+(-[a-z]+)?", name)]:
         raise SettingsError(f"{stray[0]} needs a --measure of its own")
     options = symbols | ranking | judging | distance
+    options.update(ids=ids, query_ids=query_ids)
     options.update(method=method, joint=joint, dry_run=dry_run, resources=resources)
     with show_progress() as progress:
         record = dask_rerank.run(
@@ -115,12 +120,13 @@ def build(
     retention: Options,
     resources: Resources,
     method: Method = "auto",
+    ids: Ids = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Publish a new version of an index, unless nothing has changed."""
     options = symbols | distance
-    options.update(method=method, resources=resources)
+    options.update(method=method, ids=ids, resources=resources)
     if dry_run:
         record = dask_rerank.Index.plan(_fused(data), index, **options)
     else:
@@ -141,6 +147,7 @@ def search(
     judging: Options,
     resources: Resources,
     queries: Queries = None,
+    query_ids: QueryIds = None,
     metric: Annotated[
         list[str] | None, option("Fail unless the index uses this.", metavar="NAME")
     ] = None,
@@ -151,7 +158,13 @@ def search(
     with show_progress() as progress:
         opened = dask_rerank.Index.open(index, resources=resources, progress=progress)
         record = opened.write_results(
-            out, _fused(queries), metric=metric, dry_run=dry_run, **ranking, **judging
+            out,
+            _fused(queries),
+            query_ids=query_ids,
+            metric=metric,
+            dry_run=dry_run,
+            **ranking,
+            **judging,
         )
     summaries.show(record, as_json, summaries.results)
 
@@ -164,13 +177,21 @@ def neighbors(
     k: Annotated[int, option("Neighbours for each item.", "--k")],
     distance: Options,
     resources: Resources,
+    ids: Ids = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Find each item's nearest neighbours by plain distance."""
     with show_progress() as progress:
         record = dask_rerank.write_neighbors(
-            data, out, k, dry_run=dry_run, resources=resources, progress=progress, **distance
+            data,
+            out,
+            k,
+            ids=ids,
+            dry_run=dry_run,
+            resources=resources,
+            progress=progress,
+            **distance,
         )
     summaries.show(record, as_json, summaries.results)
 
@@ -185,10 +206,13 @@ def evaluate(
     judging: Options,
     reading: Options,
     resources: Resources,
+    ids: Ids = None,
+    query_ids: QueryIds = None,
     as_json: AsJson = False,
 ) -> None:
     """Score stored results, or a matrix of distances, against ground truth."""
     judging["measures"] = [*judging["measures"], *context.args]  # --measure p@1 p@10
+    reading.update(ids=ids, query_ids=query_ids)
     with show_progress() as progress:
         evaluation = dask_rerank.evaluate(
             results, resources=resources, progress=progress, **judging, **reading
@@ -216,12 +240,16 @@ def compare(
         list[str] | None, option("Repeatable. By default, all that apply.", metavar="NAME")
     ] = None,
     queries: Queries = None,
+    ids: Ids = None,
+    query_ids: QueryIds = None,
     joint: Annotated[bool, option("Put the queries into the graph.", "--joint")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Score several methods from one neighbour search."""
     options = symbols | ranking | judging | distance
-    options.update(methods=method or (), joint=joint, resources=resources)
+    options.update(
+        methods=method or (), ids=ids, query_ids=query_ids, joint=joint, resources=resources
+    )
     with show_progress() as progress:
         record = dask_rerank.compare(data, queries=_fused(queries), progress=progress, **options)
     summaries.show(record, as_json, summaries.compared)
@@ -235,12 +263,15 @@ def tune(
     out: Annotated[str, option("The TOML file to write, for --config.")],
     distance: Options,
     resources: Resources,
+    ids: Ids = None,
+    label_order: LabelOrder = None,
     measure: Annotated[str | None, option("What to maximise. By default, map@TOP.")] = None,
     top: Annotated[int, option("Results for each query.")] = DEFAULT_TOP,
     as_json: AsJson = False,
 ) -> None:
     """Choose a method and its settings, with labels for some of the items."""
     options: Options = distance | {"measure": measure, "top": top}
+    options.update(ids=ids, label_order=label_order)
     with show_progress() as progress:
         record = dask_rerank.tune(
             data, labels, out, resources=resources, progress=progress, **options
@@ -259,7 +290,7 @@ def update(
     ] = None,
     ids: Annotated[str | None, option("Their ids. One that exists is replaced.")] = None,
     remove: Annotated[
-        str | None, option("A .npy or Zarr array of ids to remove.", metavar="PATH")
+        str | None, option("Ids to remove: FILE or FILE:COLUMN.", metavar="PATH")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -268,6 +299,24 @@ def update(
         opened = dask_rerank.Index.open(index, resources=resources, progress=progress)
         record = opened.update(_fused(add), ids, remove, **retention)
     summaries.show(record, as_json, summaries.published)
+
+
+@app.command()
+@with_groups(resources=resource_group)
+def convert(
+    data: Data,
+    out: Out,
+    resources: Resources,
+    ids: Ids = None,
+    labels: Annotated[str | None, option("Labels to store too.", metavar="PATH")] = None,
+    label_order: LabelOrder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write features of any format as Zarr, which later jobs read fastest."""
+    options: Options = {"ids": ids, "labels": labels, "label_order": label_order}
+    with show_progress() as progress:
+        record = dask_rerank.convert(data, out, resources=resources, progress=progress, **options)
+    summaries.show(record, as_json, summaries.converted)
 
 
 @app.command()

@@ -25,7 +25,10 @@ def option(help: str, *names: str, panel: str | None = None, **extra: Any) -> An
     return typer.Option(*names, help=help, rich_help_panel=panel, **extra)
 
 
-_DATA = "Features or a square matrix: Zarr or .npy. FILE:KEY names an array."
+_DATA = (
+    "Features or a square matrix: a file, a folder or pattern of shards, or a URL. "
+    "FILE:KEY names an array or columns."
+)
 Data = Annotated[str, typer.Argument(help=_DATA)]
 Descriptors = Annotated[list[str], typer.Argument(help=f"{_DATA} Several are fused.")]
 IndexPath = Annotated[str, typer.Argument(help="The index: a folder or an s3:// URL.")]
@@ -37,6 +40,11 @@ Queries = Annotated[
         metavar="PATH",
     ),
 ]
+Ids = Annotated[
+    str | None,
+    option("The items' ids: FILE or FILE:COLUMN. By default, the data's own.", metavar="PATH"),
+]
+QueryIds = Annotated[str | None, option("Likewise for new queries.", metavar="PATH")]
 Joint = Annotated[
     bool | None,
     option(
@@ -54,7 +62,8 @@ def neighbor_group(
     metric: Annotated[
         list[str] | None,
         option(
-            f"{', '.join(get_args(MetricName))}; l2 by default. Repeat it for fused inputs.",
+            f"{', '.join(get_args(MetricName))}; l2 unless the file implies another. "
+            "Repeat it for fused inputs.",
             panel=_NEIGHBORS,
             metavar="NAME",
         ),
@@ -71,7 +80,7 @@ def neighbor_group(
     ] = "scan",
     seed: Annotated[int, option("Seeds partitions and samples.", panel=_NEIGHBORS)] = 0,
 ) -> Options:
-    return locals() | {"metric": metric or "l2"}
+    return locals() | {"metric": metric or None}
 
 
 def symbol_group(

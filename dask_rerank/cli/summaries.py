@@ -60,6 +60,13 @@ def published(record: Record) -> None:
     )
 
 
+def converted(record: Record) -> None:
+    print(
+        f"Wrote {record['items']:,} x {record['dimensions']:,} values"
+        f"{' and their ids' * record['ids']} to {record['out']} in {record['seconds']:.1f} s"
+    )
+
+
 def verified(record: Record) -> None:
     print(f"Version {record['version']} is whole: {record['chunks']:,} chunks checked")
 

@@ -17,17 +17,30 @@ def _array(help: str) -> Any:
     return option(help, panel=_TRUTH, metavar="PATH")
 
 
+LabelOrder = Annotated[
+    str | None,
+    option(
+        "file: match labels by position. id: rows without ids follow the labels' sorted ids.",
+        panel=_TRUTH,
+        metavar="ORDER",
+    ),
+]
+
+
 def label_group(
-    labels: Annotated[str | None, _array("A class label for each item.")] = None,
+    labels: Annotated[
+        str | None, _array("A class label for each item: FILE or FILE:COLUMN.")
+    ] = None,
     query_labels: Annotated[str | None, _array("One for each new query.")] = None,
     cameras: Annotated[str | None, _array("reid: a camera for each item.")] = None,
     query_cameras: Annotated[str | None, _array("reid: one for each new query.")] = None,
     relevant: Annotated[
-        str | None, _array("In place of labels: a row of ids for each query, padded with -1.")
+        str | None, _array("In place of labels: a list of rows for each query, or qrels.")
     ] = None,
     junk: Annotated[str | None, _array("Likewise, ids to strike from the rankings.")] = None,
     easy: Annotated[str | None, _array("revisited: the easy relevant ids.")] = None,
     hard: Annotated[str | None, _array("revisited: the hard ones.")] = None,
+    label_order: LabelOrder = None,
     measure: Annotated[
         list[str] | None, option(escape(_NAMES), panel=_MEASURES, metavar="NAME")
     ] = None,

@@ -10,6 +10,7 @@ from dask_rerank.errors import InputError
 from dask_rerank.evaluation.lookup import places_among
 from dask_rerank.formats.sources import Source
 from dask_rerank.storage.cache import CACHE
+from dask_rerank.storage.names import decoded
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Labels:
             return labels
         if labels.dtype.kind == "O":
             labels = np.where(_are_missing(labels), "", labels)
-        return np.array(labels.tolist()).astype(str)
+        return np.array(decoded(labels).tolist()).astype(str)
 
 
 def _are_missing(labels: Array) -> Array:

@@ -14,6 +14,7 @@ from dask_rerank.evaluation.truth import Scope
 from dask_rerank.formats.sources import Source
 from dask_rerank.runtime.runner import Runner
 from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.names import ITEM_NAMES, QUERY_NAMES
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,8 @@ class Rankings:
         chunks = table.chunk_rows, max(1, table.shape[1])
         name, dtype = str(results.folder), np.dtype(table.dtype)
         queries = len(table) if facts["new_queries"] else None
-        scope = Scope(
-            facts["items"], queries, results.tables.get("item_ids"), facts.get("id_limit")
-        )
+        ids, *names = map(results.tables.get, ("item_ids", ITEM_NAMES, QUERY_NAMES))
+        scope = Scope(facts["items"], queries, ids, facts.get("id_limit"), *names)
         return cls(Source(name, table, table.shape, dtype, chunks, results.folder), scope)
 
     @property

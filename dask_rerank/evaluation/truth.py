@@ -6,6 +6,7 @@ from typing import Protocol
 
 from dask_rerank.arrays import Array, indices_of, spans
 from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.names import ITEM_NAMES
 from dask_rerank.storage.table import Table
 
 # Only the revisited protocol has hard items, and it calls the other relevant ones easy.
@@ -15,17 +16,24 @@ _ID_ROWS = 2**20
 
 @dataclass(frozen=True)
 class Scope:
-    """What is ranked. After an update, ``item_ids`` lists the ids, all below ``id_limit``."""
+    """What is ranked. After an update, ``item_ids`` lists the ids, all below ``id_limit``.
+
+    ``item_names`` and ``query_names`` hold the user's own ids, where those are stored.
+    """
 
     items: int
     new_queries: int | None = None  # None if the items are the queries
     item_ids: Table | None = None
     id_limit: int | None = None
+    item_names: Table | None = None
+    query_names: Table | None = None
 
     @classmethod
-    def of_index(cls, items: Catalog, new_queries: int | None) -> "Scope":
+    def of_index(cls, index: Catalog, new_queries: int | None) -> "Scope":
+        items = index.children["items"]
         ids = items.tables.get("row_ids")
-        return cls(len(items["rows"]), new_queries, ids, items.facts["id_limit"] if ids else None)
+        limit = items.facts["id_limit"] if ids else None
+        return cls(len(items["rows"]), new_queries, ids, limit, index.tables.get(ITEM_NAMES))
 
     @property
     def is_new(self) -> bool:

@@ -31,11 +31,17 @@ class _Ragged:
 
 
 def open_id_lists(lists: Any, role: str) -> Source:
-    """Open a sequence of lists or sets, or whatever `open_source` opens, padded with -1."""
+    """Open a sequence of lists or sets, or whatever `open_source` opens, padded with -1.
+
+    TREC qrels stay a column of items whose ids are their queries, until `Roster` numbers them.
+    """
+    role = f"{role} lists"
     is_objects = isinstance(lists, np.ndarray) and lists.dtype.kind == "O" and lists.ndim
     if is_objects or isinstance(lists, list | tuple):
-        return _from_lists(lists, f"the {role}")
+        return from_lists(lists, f"the {role}")
     source = open_source(lists, role)
+    if are_pairs(source):
+        return source
     if len(source.shape) != 2 or not source.shape[1] or source.dtype.kind not in "iu":
         raise InputError(
             f"{source.name} holds {source.dtype} {source.shape}; it needs a row of whole-number "
@@ -44,12 +50,26 @@ def open_id_lists(lists: Any, role: str) -> Source:
     return source
 
 
-def _from_lists(lists: Sequence[Any], name: str) -> Source:
+def are_pairs(source: Source) -> bool:
+    return len(source.shape) == 1 and source.find_ids is not None and not source.by_class
+
+
+def from_pairs(name: str, queries: Array, items: Array, count: int) -> Source:
+    """For each of so many queries, the items that it is paired with."""
+    lengths = np.bincount(queries, minlength=count)
+    return _padded(name, items[np.argsort(queries, kind="stable")], lengths)
+
+
+def from_lists(lists: Sequence[Any], name: str) -> Source:
     rows = [_ids_of(row, f"row {number} of {name}") for number, row in enumerate(lists)]
-    lengths = [len(row) for row in rows]
-    ids, width = np.concatenate([np.empty(0, np.int64), *rows]), max([1, *lengths])
+    ids = np.concatenate([np.empty(0, np.int64), *rows])
+    return _padded(name, ids, np.array([len(row) for row in rows], np.int64))
+
+
+def _padded(name: str, ids: Array, lengths: Array) -> Source:
+    width = int(lengths.max(initial=1))
     reader = _Ragged(ids, offsets_of(lengths), width)
-    return Source(name, reader, (len(rows), width), ids.dtype, (1, width), None)
+    return Source.in_rows(name, reader, (len(lengths), width), np.int64, None)
 
 
 def _ids_of(row: Any, name: str) -> Array:

@@ -68,6 +68,7 @@ def compare(
     session: Session, data: object, variants: Sequence[Settings], search: Search, joint: bool
 ) -> Record:
     recipe = shared_recipe(data, variants)
+    search = search.among(recipe.roster)
     plan, scorer = plan_for_all(session, recipe, variants, search, joint)
     build, ready = prepare_run(session, recipe, Ready(search, plan, scorer, None), joint)
     judging, measuring = search.judging, ready.measuring

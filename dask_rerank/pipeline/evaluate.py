@@ -10,15 +10,17 @@ from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.evaluation.rankings import ForeignLists, Matrix, Rankings
 from dask_rerank.evaluation.summary import Evaluation
 from dask_rerank.evaluation.truth import Scope
+from dask_rerank.formats.files import place_of
+from dask_rerank.formats.ids import are_same, read_ids
 from dask_rerank.formats.sources import Source, open_source
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.knn.survey import check_table, survey_database, survey_queries
 from dask_rerank.pipeline.judging import Judging
 from dask_rerank.pipeline.plan import Plan
+from dask_rerank.pipeline.roster import Roster, check_columns
 from dask_rerank.pipeline.session import Session
 from dask_rerank.settings import Settings
 from dask_rerank.storage.catalog import Catalog
-from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.results import Output
 
 
@@ -43,7 +45,12 @@ class Given:
         check_table(found)
         if self.metric not in (None, "precomputed"):
             raise SettingsError(f"evaluate takes no features, so --metric cannot be {self.metric}")
-        if self.metric or self.similarity or found.dtype.kind not in "iu":
+        if (
+            self.metric
+            or self.similarity
+            or found.metric == "precomputed"
+            or found.dtype.kind not in "iu"
+        ):
             return Matrix(found, self._matrix_scope(found, judging), self.similarity)
         return found
 
@@ -51,7 +58,7 @@ class Given:
         if not isinstance(self.data, str | os.PathLike):
             is_pair = isinstance(self.data, tuple) and hasattr(self.data, "indices")
             return open_source(self.data.indices if is_pair else self.data, self.role)
-        folder = Folder.at(self.data)
+        folder = place_of(os.fspath(self.data))
         try:
             return Output(folder, "results").open()
         except InputError as no_results:
@@ -74,10 +81,20 @@ class Given:
 
 
 def evaluate(
-    session: Session, results: Given, baseline: Given | None, judging: Judging
+    session: Session,
+    results: Given,
+    baseline: Given | None,
+    judging: Judging,
+    ids: Any,
+    query_ids: Any,
 ) -> Evaluation:
+    asked = [None if each is None else open_source(each, "ids") for each in (ids, query_ids)]
+    judging = judging.among(*(None if each is None else Roster(read_ids(each)) for each in asked))
     both = _open_alike(results, baseline, judging)
-    scope = both[0].scope
+    scope, rosters = both[0].scope, _rosters(results, both[0], judging)
+    if baseline:
+        _check_same_ids(rosters, _rosters(baseline, both[1], judging))
+    judging = judging.among(*rosters)
     plan = Plan()
     for rankings in both:
         judging.check_apart([rankings.source.place])
@@ -95,6 +112,32 @@ def evaluate(
     return evaluation
 
 
+def _rosters(given: Given, rankings: Rankings, judging: Judging) -> tuple[Roster, Roster]:
+    """Ids that are given take the place of those that the rankings have."""
+    scope, items, queries = rankings.scope, None, None
+    if isinstance(rankings, Matrix):
+        rows = Roster.of([rankings.source])
+        items, queries = (None, rows) if scope.is_new else (rows, None)
+        check_columns(rankings.source, (judging.items or items or Roster()).ids)
+    items, queries = getattr(given.data, "_rosters", (items, queries))
+    rosters = judging.among(judging.items or items, judging.queries or queries).rosters(scope)
+    counts = scope.id_count, scope.queries if scope.is_new else scope.id_count
+    for roster, count, what in zip(rosters, counts, ("items", "queries"), strict=True):
+        if roster.ids is not None and len(roster.ids) != count:
+            raise InputError(f"there are {len(roster.ids)} ids for {count} {what}")
+    if judging.queries and not scope.is_new:
+        raise SettingsError("the queries are the items, so --query-ids has no use")
+    return rosters
+
+
+def _check_same_ids(ours: tuple[Roster, Roster], theirs: tuple[Roster, Roster]) -> None:
+    for first, second in zip(ours, theirs, strict=True):
+        if first.ids is not None and second.ids is not None:
+            shared = min(len(first.ids), len(second.ids))  # an update adds ids at the end
+            if not are_same(first.ids[:shared], second.ids[:shared]):
+                raise InputError("the results and the baseline have different ids in their rows")
+
+
 def _open_alike(results: Given, baseline: Given | None, judging: Judging) -> list[Rankings]:
     opened = [results.open(judging)]
     if baseline:  # if the results are no matrix, --similarity can only mean the baseline
@@ -110,12 +153,15 @@ def _open_alike(results: Given, baseline: Given | None, judging: Judging) -> lis
 
 def _list_scope(bare: list[Source], judging: Judging) -> Scope:
     given, rows = judging.sources, len(bare[0])
-    if "query_labels" in given:
-        return Scope(len(given["labels"]), rows)
-    if "labels" in given:
+    if "labels" in given and "query_labels" not in given:
         return Scope(rows)
+    if judging.items and judging.items.ids is not None:
+        return Scope(len(judging.items.ids), rows)
+    if "labels" in given:
+        return Scope(len(given["labels"]), rows)
     # Relevance lists are then taken as they stand. Ids past all of these could change no value.
-    highest = max(int(s.read(p).max()) for s in (*bare, *given.values()) for p in s.pieces())
+    lists = [source for source in (*bare, *given.values()) if source.dtype.kind in "iu"]
+    highest = max(int(source.read(piece).max()) for source in lists for piece in source.pieces())
     return Scope(highest + 1, rows)
 
 

@@ -1,17 +1,24 @@
-"""Inputs that come in several parts: fused descriptors, and items followed by queries."""
+"""Opening the data and the queries, each of which may be several fused descriptors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dask_rerank.arrays import Array, indices_of
-from dask_rerank.errors import InputError
+from dask_rerank.errors import InputError, SettingsError
+from dask_rerank.formats.ids import read_ids
+from dask_rerank.formats.matrices import implied_metric
 from dask_rerank.formats.sources import Source, open_source
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.knn.survey import Piece, PieceReader, check_queries, survey_queries
+from dask_rerank.pipeline.roster import check_columns, check_orientation
 from dask_rerank.runtime.runner import Runner
+from dask_rerank.settings import Settings
+from dask_rerank.storage.catalog import Catalog
+from dask_rerank.storage.folder import Folder
 
 Sources = tuple[Source, ...]
 
@@ -28,25 +35,53 @@ class Fused:
         self.descriptors = descriptors
 
 
-def open_sources(data: Any, role: str) -> Sources:
-    """One source for each descriptor; none for None."""
+def open_sources(data: Any, role: str, ids: Any = None, beside: Iterable[Source] = ()) -> Sources:
+    """One source for each descriptor; none for None.
+
+    ``ids`` take the place of any that the files have. Neither their column nor those of
+    ``beside`` become features.
+    """
     if data is None:
+        if ids is not None:
+            raise SettingsError(f"there are ids for the {role}, but no {role}")
         return ()
+    given = None if ids is None else open_source(ids, "query ids" if role == "queries" else "ids")
+    beside = [*beside, *([] if given is None else [given])]
     parts = data.descriptors if isinstance(data, Fused) else [data]
-    first, *others = sources = tuple(open_source(part, role) for part in parts)
+    first, *others = sources = tuple(open_source(part, role, beside=beside) for part in parts)
     for other in others:
         if other.shape[:1] != first.shape[:1]:
             raise InputError(
                 f"fused inputs need the same rows, but {first.name} has shape {first.shape} "
                 f"and {other.name} has {other.shape}"
             )
-    return sources
+    if given is None:
+        return sources
+    check_orientation(first, len(given), given.name)
+    if len(given) != len(first):
+        raise InputError(f"there are {len(given)} ids for {role} of shape {first.shape}")
+    named = replace(first, find_ids=partial(read_ids, given), ids_place=given.place)
+    return named, *(replace(other, find_ids=None) for other in others)
 
 
-def open_single(data: Any) -> Source:
+def places_of(sources: Iterable[Source]) -> list[Folder | None]:
+    """What an output must keep apart from."""
+    return [place for source in sources for place in (source.place, source.ids_place)]
+
+
+def with_metrics(settings: Settings, sources: Sources) -> Settings:
+    """If no metric is given, the files may imply one."""
+    if settings.metric is not None or not sources:
+        return settings
+    return replace(settings, metric=[implied_metric(source) for source in sources])
+
+
+def open_single(data: Any, ids: Any = None, beside: Iterable[Source] = ()) -> Source:
     if isinstance(data, Fused):
         raise InputError("only `run`, `rerank` and `Index` take several inputs")
-    return open_source(data, "data")
+    if data is None:
+        raise InputError("the data is None")
+    return open_sources(data, "data", ids, beside)[0]
 
 
 def check_like(sources: Sources, encodings: Sequence[Encoding]) -> None:
@@ -57,6 +92,11 @@ def check_like(sources: Sources, encodings: Sequence[Encoding]) -> None:
         )
     for source, encoding in zip(sources, encodings, strict=True):
         check_queries(source, encoding)
+
+
+def check_index_columns(sources: Sources, index: Catalog) -> None:
+    for source, names in zip(sources, index.facts.get("columns", ()), strict=False):
+        check_columns(source, names)
 
 
 @dataclass(frozen=True)
@@ -97,27 +137,3 @@ class NewRows:
     @property
     def width(self) -> int:
         return sum(reader.encoding.stored_width for reader in self.reader.readers)
-
-
-@dataclass(frozen=True)
-class _Stack:
-    upper: Source
-    lower: Source
-
-    def __getitem__(self, rows: slice) -> Array:
-        seam, parts = len(self.upper), []
-        if rows.start < seam:
-            parts.append(self.upper.read(slice(rows.start, min(rows.stop, seam))))
-        if rows.stop > seam:
-            parts.append(self.lower.read(slice(max(rows.start - seam, 0), rows.stop - seam)))
-        return np.concatenate(parts, dtype=np.result_type(self.upper.dtype, self.lower.dtype))
-
-
-def stacked(items: Source, queries: Source) -> Source:
-    """The items' rows followed by the queries'."""
-    return replace(
-        items,
-        reader=_Stack(items, queries),
-        shape=(len(items) + len(queries), items.shape[1]),
-        dtype=np.result_type(items.dtype, queries.dtype),
-    )

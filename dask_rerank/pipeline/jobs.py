@@ -1,25 +1,36 @@
 """The jobs that end in results: search an index, or build one in scratch space and search that."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from dask_rerank.errors import SettingsError
 from dask_rerank.evaluation.scoring import Scorer
 from dask_rerank.evaluation.summary import Evaluation
 from dask_rerank.evaluation.truth import Scope
+from dask_rerank.formats.views import stacked
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.pipeline.build import Build, Recipe, describe
 from dask_rerank.pipeline.chunks import link, require_whole
-from dask_rerank.pipeline.inputs import NewRows, Sources, check_like, stacked
-from dask_rerank.pipeline.judging import Judging
+from dask_rerank.pipeline.inputs import (
+    NewRows,
+    Sources,
+    check_index_columns,
+    check_like,
+    open_sources,
+    places_of,
+)
+from dask_rerank.pipeline.judging import Judging, truth_sources
 from dask_rerank.pipeline.measuring import Measuring
 from dask_rerank.pipeline.plan import Plan, PlannedStage
+from dask_rerank.pipeline.roster import Roster, check_columns
 from dask_rerank.pipeline.search import Request, rank_all
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import Method, method_of
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder, Location
+from dask_rerank.storage.names import ITEM_NAMES, QUERY_NAMES
 from dask_rerank.storage.ownership import check_apart
 from dask_rerank.storage.results import Output
 from dask_rerank.storage.versions import digest
@@ -35,6 +46,24 @@ class Search:
     out: Location | None = None
     judging: Judging | None = None
     dry_run: bool = False
+    roster: Roster = field(default_factory=Roster)  # of the new queries
+
+    @classmethod
+    def of(
+        cls,
+        request: Request,
+        queries: Any,
+        query_ids: Any,
+        out: Location | None = None,
+        judging: Judging | None = None,
+        dry_run: bool = False,
+    ) -> "Search":
+        sources = open_sources(queries, "queries", query_ids, truth_sources(judging))
+        roster = Roster.of(sources)
+        return cls(request, sources, out, judging and judging.among(None, roster), dry_run, roster)
+
+    def among(self, items: Roster) -> "Search":
+        return replace(self, judging=self.judging and self.judging.among(items, self.roster))
 
     @property
     def output(self) -> Output | None:
@@ -59,9 +88,8 @@ class Search:
     ) -> None:
         """Make every check that needs no data, and add the results to the plan."""
         if output := self.output:
-            places = [source.place for source in self.queries]
             truth = self.judging.places if self.judging else []
-            check_apart(output.folder, [*inputs, *places, *truth])
+            check_apart(output.folder, [*inputs, *places_of(self.queries), *truth])
             output.check_writable()
         if self.judging:
             self.judging.check_apart(inputs)
@@ -83,7 +111,7 @@ class Search:
             kept = 1 + (len(methods) if judging.per_query else 1)
             least = judging.stage(scope.queries, top, rankings=kept)
             Plan(stages=[*plan.stages, least]).reserve(session.runner)  # before any label is read
-            scorer = judging.scorer(session, scope, top)
+            scorer = judging.scorer(None if self.dry_run else session, scope, top)
             depth = max(scorer.by_depth(top))
             for method in methods if depth > top else ():
                 [deep] = Plan().ranking(scope.items, method, scope.queries, depth).stages
@@ -112,11 +140,17 @@ class Ready:
     @property
     def key(self) -> str:
         fingerprints = self.queries.fingerprints if self.queries else None
-        return digest([vars(self.search.request), fingerprints, __version__])[:16]
+        ids = self.search.roster.fingerprint
+        return digest([vars(self.search.request), fingerprints, ids, __version__])[:16]
 
     def rank(self, job: Job, method: Method) -> Catalog:
         request, is_kept = self.search.request, self.search.out is not None
-        return rank_all(job.within(self.key), method, self.queries, request, distances=is_kept)
+        staged = rank_all(job.within(self.key), method, self.queries, request, distances=is_kept)
+        if is_kept:
+            self.search.roster.store(staged, QUERY_NAMES)
+            if ITEM_NAMES in method.index.tables:
+                staged.tables[ITEM_NAMES] = method.index[ITEM_NAMES]
+        return staged
 
     @property
     def measuring(self) -> Measuring:
@@ -142,6 +176,7 @@ Finished = tuple[Record, Catalog | None]
 
 
 def run(session: Session, recipe: Recipe, search: Search, joint: bool | None = None) -> Finished:
+    search = search.among(recipe.roster)
     plan, scorer = plan_run(session, [recipe], search, joint)
     if search.dry_run:
         return plan.describe(session.runner), None
@@ -160,8 +195,9 @@ def plan_run(
         if is_joint:
             check_like(search.queries, recipe.outlines)
         plan = (_joined(recipe, search.queries) if is_joint else recipe).plan()
-        places = [source.place for source in recipe.sources]
-        search.check(plan, recipe.method, scope, recipe.outlines, places)
+        search.check(plan, recipe.method, scope, recipe.outlines, places_of(recipe.sources))
+        for source, names in zip(search.queries, recipe.column_names, strict=False):
+            check_columns(source, names)
         whole = Plan(plan.facts, whole.stages + plan.stages)
     return whole, search.scorer(session, whole, [recipe.method for recipe in recipes], scope)
 
@@ -188,8 +224,9 @@ def prepare_run(
 def search_index(session: Session, index: Catalog, place: Folder, search: Search) -> Finished:
     method, plan = method_of(index), Plan()
     encodings = [space.encoding for space in method.spaces]
-    scope = Scope.of_index(method.space.items, search.new_queries)
+    scope = Scope.of_index(index, search.new_queries)
     search.check(plan, method, scope, encodings, [place])
+    check_index_columns(search.queries, index)
     scorer = search.scorer(session, plan, [method], scope)
     if search.dry_run:
         return plan.describe(session.runner), None

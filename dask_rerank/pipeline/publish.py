@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dask_rerank.errors import ConflictError, DamagedError, StorageError
 from dask_rerank.pipeline.build import Recipe, describe
 from dask_rerank.pipeline.chunks import find_damage, link, require_whole
+from dask_rerank.pipeline.inputs import places_of
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.catalog import Catalog
@@ -21,7 +22,7 @@ def build_index(
     dry_run: bool = False,
 ) -> Record:
     versions = Versions(Folder.at(location))
-    check_apart(versions.folder, [source.place for source in recipe.sources])
+    check_apart(versions.folder, places_of(recipe.sources))
     versions.check_writable()
     plan = recipe.plan().reserve(session.runner)
     if dry_run:

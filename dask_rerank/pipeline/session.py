@@ -62,26 +62,25 @@ class Session:
 
     def adopt(self, source: Source) -> Source:
         """The source in a form that tasks can read, copied to scratch space if need be."""
-        if source.place and not self.runner.scheduler.in_process:
+        source, is_apart = replace(source, find_ids=None), not self.runner.scheduler.in_process
+        if source.place and is_apart and not source.streamed:
             # Zarr would give a worker that cannot see the array its fill values.
             for name in filter(source.place.exists, _SIGNS_OF_INPUT):
                 self.runner.scheduler.check_shared(source.place, name)
         lazy = hasattr(source.reader, "__dask_graph__")
-        if source.place or not source.shape or (self.runner.scheduler.in_process and not lazy):
+        if not source.shape or not (lazy or source.streamed or (is_apart and source.is_held)):
             return source
         if source.dtype.kind not in "biuf":  # text labels, which travel with the tasks
-            return replace(source, reader=source.read())
+            return replace(source, reader=source.read(), streamed=False)
         folder = self.temporary(int(len(source) * source.row_bytes))
         table = Table(folder, source.shape, source.dtype.name, source.working_rows)
+        chunks = (table.chunk_rows, *source.shape[1:])
         if lazy:
-            chunks = (table.chunk_rows, *source.shape[1:])
             cast(Any, source.reader).rechunk(chunks).store(table, lock=False)
         else:
             for span in map(table.chunk_span, range(table.chunk_count)):
                 table.write(span.start, source.read(span))
-        return replace(
-            source, reader=table, chunks=(table.chunk_rows, *source.shape[1:]), place=folder
-        )
+        return replace(source, reader=table, chunks=chunks, place=folder, streamed=False)
 
     def resume(self, work: Folder, run: Callable[[Job], Value]) -> Value:
         """Run a job on whatever an interrupted run left in ``work``."""

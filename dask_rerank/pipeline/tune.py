@@ -21,6 +21,7 @@ from dask_rerank.kernels.push import Seeds
 from dask_rerank.knn import geometry
 from dask_rerank.pipeline.compare import build_variant, plan_for_all, shared_recipe
 from dask_rerank.pipeline.jobs import Search
+from dask_rerank.pipeline.roster import LabelOrder
 from dask_rerank.pipeline.search import Request, local_ranker
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import METHODS
@@ -117,11 +118,13 @@ def tune(
     given: Settings,
     request: Request,
     measure: str | None,
+    order: LabelOrder | None,
 ) -> Record:
     is_cosine = given.resolved().metric == "cosine"
     grid = [options for options in _GRID if options["method"] != "alpha-qe" or is_cosine]
     variants = [replace(given, **options).resolved() for options in grid]
-    recipe, partial_labels = shared_recipe(data, variants), Labels(session.adopt(labels))
+    recipe = shared_recipe(data, variants)
+    partial_labels = Labels(session.adopt(recipe.roster.join(labels, order, may_lack=True)))
     count, top = len(recipe), request.depth(len(recipe), new_queries=False)
     [judged] = parse_measures([measure or f"map@{max(top, 1)}"])
     partial_labels.check_shape(count, "items")

@@ -1,4 +1,4 @@
-"""A Zarr group of rankings or neighbours, replaced whole or not at all.
+"""A Zarr group of rankings, neighbours or features, replaced whole or not at all.
 
 A job stages its tables in the group's scratch folder. To commit, it removes the group's
 metadata, links the chunks into place and writes the metadata last. A reader thus finds the
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from filelock import FileLock, Timeout
 
@@ -24,6 +24,7 @@ from dask_rerank.storage.versions import POINTER
 
 FORMAT = 1
 Kind = Literal["results", "neighbors"]
+FEATURES: Final = "features"  # the kind that `convert` writes, and its main table
 VALUES: dict[Kind, str] = {"results": "scores", "neighbors": "distances"}
 _ATTRIBUTE = "dask_rerank"
 _LOCK = "lock"
@@ -32,21 +33,26 @@ _LOCK = "lock"
 @dataclass(frozen=True)
 class Output:
     folder: Folder
-    kind: Kind
+    kind: Kind | Literal["features"]
 
     @property
     def table_names(self) -> tuple[str, ...]:
+        if self.kind == FEATURES:
+            return FEATURES, "labels", ITEM_NAMES
         return "indices", "scores", "distances", "item_ids", ITEM_NAMES, QUERY_NAMES
 
+    def is_finished(self) -> bool:
+        return self._described().get("kind") == self.kind
+
     def check_writable(self) -> None:
-        finished = METADATA in self.folder.names() and self._described().get("kind") == self.kind
+        finished = METADATA in self.folder.names() and self.is_finished()
         check_owned(self.folder, self.kind, (METADATA, *self.table_names), finished=finished)
 
     def open(self) -> Catalog:
         if self.folder.on_disk and not self.folder.on_disk.exists():
             raise InputError(f"{self.folder} does not exist")
         described = self._described()
-        if not described:
+        if not described or (described["kind"] == FEATURES) != (self.kind == FEATURES):
             state = "an unfinished run; run its command again" if self._started() else "no results"
             raise InputError(f"{self.folder} holds {state}")
         if described["format"] > FORMAT:

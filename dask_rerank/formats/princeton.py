@@ -1,0 +1,51 @@
+"""The Princeton Shape Benchmark's ``.matrix`` and ``.cla``."""
+
+from dataclasses import replace
+from itertools import islice
+from math import isqrt
+
+import numpy as np
+
+from dask_rerank.errors import InputError
+from dask_rerank.formats.files import File
+from dask_rerank.formats.ids import whole_if_all_are
+from dask_rerank.formats.raw import raw_array
+from dask_rerank.formats.sources import TEXT, Source
+from dask_rerank.formats.text_lines import open_text
+
+
+def read_matrix(file: File) -> dict[str, Source]:
+    count = isqrt(file.size // 4)
+    if 4 * count**2 != file.size:
+        raise InputError(f"{file.name} has {file.size:,} bytes, which is no square of float32")
+    source = raw_array(file.name, file, 0, (count, count), "<f4")
+    return {"": replace(source, by_class=True)}
+
+
+def read_cla(file: File) -> dict[str, Source]:
+    """Each model's class and id, in the file's order."""
+    with open_text(file) as text:
+        words = iter(text.read().split())
+    header = list(islice(words, 4))
+    if len(header) < 4 or header[0] != "PSB":
+        raise InputError(f"{file.name} does not start with PSB, a version and two counts")
+    labels, models, classes = list[str](), list[str](), 0
+    for name in words:
+        rest = list(islice(words, 2))
+        count = int(rest[1]) if len(rest) == 2 and rest[1].isdecimal() else None
+        members = list(islice(words, min(count or 0, file.size)))
+        if len(members) != count:
+            raise InputError(
+                f"{file.name} lacks a class's name, parent, count or models near {name!r}"
+            )
+        labels += [name] * len(members)
+        models += members
+        classes += 1
+    if [classes, len(models)] != [int(word) for word in header[2:]]:
+        raise InputError(
+            f"{file.name} claims {header[2]} classes and {header[3]} models, "
+            f"but lists {classes} and {len(models)}"
+        )
+    ids = Source.holding(file.name, whole_if_all_are(np.array(models, TEXT)), file.place)
+    source = Source.holding(file.name, np.array(labels, TEXT), file.place)
+    return {"labels": replace(source, by_class=True), "ids": ids}
