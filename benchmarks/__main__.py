@@ -4,7 +4,17 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, fashion, papers, robustness, scale, trusted, updates
+from benchmarks import (
+    accuracy,
+    fashion,
+    papers,
+    readers,
+    robustness,
+    scale,
+    trusted,
+    updates,
+    writers,
+)
 
 BENCHMARKS = {
     "fashion": fashion.main,
@@ -24,6 +34,8 @@ BENCHMARKS = {
     "estimates": papers.estimates,
     "graphs": papers.time_and_memory,
     "updates": updates.main,
+    "readers": readers.main,
+    "writers": writers.main,
 }
 
 

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
         write_neighbors,
     )
     from dask_rerank.choosing import compare, tune
+    from dask_rerank.delivery.export import export
+    from dask_rerank.delivery.report import report
+    from dask_rerank.delivery.show import show
     from dask_rerank.index import Index
     from dask_rerank.pipeline.estimator import Reranker
     from dask_rerank.pipeline.inputs import Fused
@@ -37,10 +40,13 @@ __all__ = [
     "compare",
     "convert",
     "evaluate",
+    "export",
     "neighbor_graph",
     "neighbors",
+    "report",
     "rerank",
     "run",
+    "show",
     "tune",
     "write_neighbors",
 ]
@@ -52,6 +58,9 @@ _HOMES = {
     "Reranker": "pipeline.estimator",
     "compare": "choosing",
     "tune": "choosing",
+    "export": "delivery.export",
+    "report": "delivery.report",
+    "show": "delivery.show",
 }
 
 

@@ -56,7 +56,7 @@ def prepared(tmp_path_factory):
     for name, array in ARRAYS.items():
         save_npy(folder / f"{name}.npy", array)
     save_zarr(folder / "items.zarr", ITEMS)
-    np.savez(folder / "archive.npz", ITEMS)
+    np.savez(folder / "archive.npz", ITEMS, ITEMS)
     (folder / "cut.npy").write_bytes((folder / "items.npy").read_bytes()[:500])
     (folder / "blank.npy").touch()
     (folder / "photos").mkdir()

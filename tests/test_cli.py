@@ -27,6 +27,10 @@ from tests.support import (
 ITEMS, LABELS = labelled_clusters(200)
 COMMANDS = (
     "demo",
+    "convert",
+    "export",
+    "show",
+    "report",
     "run",
     "build",
     "search",

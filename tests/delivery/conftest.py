@@ -4,7 +4,6 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-import dask_rerank.cli.delivery  # noqa: F401
 from dask_rerank import run
 from tests.delivery.stored import AWKWARD_IDS, give_ids
 from tests.support import labelled_clusters, read_results, save_npy
