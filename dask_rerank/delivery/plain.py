@@ -14,7 +14,8 @@ from dask_rerank.errors import InputError
 from dask_rerank.evaluation.lookup import first_true
 from dask_rerank.formats.sources import PIECE_BYTES
 from dask_rerank.kernels.best import Best
-from dask_rerank.kernels.scan import Panels, Visits, measure_all, scan
+from dask_rerank.kernels.distances import measure_pairs
+from dask_rerank.kernels.scan import Searchable, Visits, scan
 from dask_rerank.knn.metrics import METRICS
 from dask_rerank.knn.survey import Piece
 from dask_rerank.pipeline.session import Session
@@ -22,7 +23,6 @@ from dask_rerank.runtime.runner import Runner
 
 _MOST_TASKS = 16  # each returns a list for every query
 _ENTRY_BYTES = 16 * (_MOST_TASKS + 4)
-_SHARING_QUERIES = 32
 _TOLERANCE = 1e-4  # of a distance, or of its list's median if that is larger
 
 
@@ -85,15 +85,11 @@ class _Search:
         for piece in pieces:
             for span, encoded in self.items.reader.read(piece):
                 rows = metric.lift(encoded)
-                panels = Panels.pack(metric.term, rows, span.start, self.items.rows_in(span))
+                panels = Searchable.pack(metric.term, rows, span.start, self.items.rows_in(span))
                 scan(panels, lifted, self.own, Visits.everything(len(lifted)), found.best)
-                for part in spans(len(lifted), _SHARING_QUERIES):
-                    cells = np.nonzero(_within(span, self.stored[part]))
-                    distinct, numbers = np.unique(self.stored[part][cells], return_inverse=True)
-                    if len(distinct):
-                        named = Panels.pack(metric.term, rows[distinct - span.start])
-                        sums = measure_all(named, lifted[part])
-                        found.sums[part][cells] = sums[cells[0], numbers]
+                cells = np.nonzero(_within(span, self.stored))
+                pairs = (self.stored[cells] - span.start).astype("i4"), cells[0].astype("i4")
+                found.sums[cells] = measure_pairs(metric.term, rows, lifted, *pairs)
         return found
 
     def run(self, runner: Runner) -> _Found:

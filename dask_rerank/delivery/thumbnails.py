@@ -14,8 +14,8 @@ import numpy as np
 from natsort import natsorted
 
 from dask_rerank.arrays import Array
-from dask_rerank.delivery.extras import require
 from dask_rerank.errors import InputError
+from dask_rerank.formats.extras import import_extra
 from dask_rerank.formats.sources import Source, open_source
 
 _PIXELS = 128
@@ -83,7 +83,7 @@ class ImageFiles:
 
 def open_thumbnails(images: Any, count: int, *, at_least: bool = False) -> Thumbnails:
     """``count`` rows need a picture. With ``at_least``, an array may hold more."""
-    require("PIL", "images", "a report with images")
+    import_extra("PIL", "images", "a report with images")
     if isinstance(images, Thumbnails):
         return images
     if isinstance(images, str | os.PathLike) and os.fspath(images):

@@ -18,7 +18,7 @@ _MATLAB_CLASS = "MATLAB_class"
 
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
-    h5py = import_extra("h5py", "hdf5", file.name)
+    h5py = import_extra("h5py", "hdf5", f"reading {file.name}")
     with file.path_or_stream() as handle, h5py.File(handle, "r") as root:
         yield root
 

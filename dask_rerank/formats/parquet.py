@@ -23,7 +23,7 @@ _BUFFER_BYTES = 2**16  # for each column
 
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
-    parquet = import_extra("pyarrow.parquet", "parquet", file.name)
+    parquet = import_extra("pyarrow.parquet", "parquet", f"reading {file.name}")
     with file.path_or_stream() as handle:
         options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
         with parquet.ParquetFile(handle, page_checksum_verification=True, **options) as opened:

@@ -62,7 +62,8 @@ class Plan:
     def reading(self, source: Source) -> "Plan":
         converted = min(len(source), source.working_rows) * source.shape[1] * 4
         size = source.read_bytes + 4 * converted
-        return self._add("check input", len(source.pieces()), size)
+        copied = len(source) * source.row_bytes * source.streamed
+        return self._add("check input", len(source.pieces()), size, scratch=copied)
 
     def neighbors(self, count: int, width: int, settings: Settings, length: int) -> "Plan":
         features, length = 4 * count * width, max(1, min(length, count - 1))

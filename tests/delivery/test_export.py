@@ -258,7 +258,7 @@ def test_other_jobs_are_noticed_and_a_killed_one_is_cleared_away(copied, tmp_pat
         ("--out out.trec --wide", 2, "--wide does not go with trec"),
         ("--out out --format udlf --shards 2", 2, "--shards does not go"),
         ("--out out.csv --top 0", 2, "--top must be"),
-        ("--out out.parquet", 2, "install dask-rerank[parquet]"),
+        ("--out out.parquet", 3, "install dask-rerank[parquet]"),
         ("--out out.trec", 3, "is not one word"),
         ("--out absent/out.csv", 3, "does not exist"),
     ],

@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from dask_rerank import run
 from dask_rerank.delivery.report import report
 from dask_rerank.delivery.thumbnails import open_thumbnails
-from dask_rerank.errors import InputError, SettingsError
+from dask_rerank.errors import InputError
 from tests import oracle
 from tests.delivery.browser import ask_browser
 from tests.delivery.stored import give_ids
@@ -188,7 +188,7 @@ def test_refusals_leave_everything_as_it_was(ranked, monkeypatch, tmp_path):
         with pytest.raises(InputError, match=cause):
             report(ranked.path, out, **options)
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(SettingsError, match=re.escape("install dask-rerank[images]")):
+    with pytest.raises(InputError, match=re.escape("install dask-rerank[images]")):
         report(ranked.path, out, images=IMAGES)
     assert (out.read_text(), mine.read_text()) == (page, "<!doctype html>\n<p>mine")
     assert sorted(tmp_path.iterdir()) == [mine, out]

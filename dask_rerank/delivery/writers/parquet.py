@@ -6,11 +6,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from dask_rerank.arrays import Array, offsets_of
-from dask_rerank.delivery.extras import require
 from dask_rerank.delivery.lines import Spelling
 from dask_rerank.delivery.listing import Block
 from dask_rerank.delivery.naming import Naming
 from dask_rerank.delivery.writers.base import DISTANCE, ITEM, QUERY, RANK, SCORE, SIGNATURE, Writer
+from dask_rerank.formats.extras import import_extra
 
 _OPTIONS = {
     "use_dictionary": [QUERY, RANK],  # the others repeat too little to repay one
@@ -24,7 +24,7 @@ class Parquet(Writer):
     mark = rf"\APAR1(?s:.*){SIGNATURE}"
 
     def check(self) -> dict[str, Any]:
-        require("pyarrow", "parquet", "Parquet")
+        import_extra("pyarrow", "parquet", "Parquet")
         return {}
 
     def write(self, rows: slice, file: BinaryIO) -> None:
