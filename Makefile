@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/dask-rerank demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 test-long: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m long

@@ -20,7 +20,7 @@ from dask_rerank.ranking.methods.auto import first, method
 
 MEASURES = ("map@1000", "p@1")
 _FOLDS = 5
-_DRAWS = 40
+_DRAWS = 16
 
 
 @dataclass(frozen=True)

@@ -41,10 +41,20 @@ class Mixture:
 
 
 class Gaussian(Mixture):
-    """One such sheet that holds every item, so that no partition fits it."""
+    """One 16-dimensional Gaussian that holds every item, so that no partition fits it."""
 
-    def __init__(self, items: int, width: int = 128) -> None:
-        super().__init__(1, width)
+    def __init__(self, items: int) -> None:
+        super().__init__(1, SHEET_DIMENSIONS)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal((count, self.width), np.float32)
+
+
+class Sheet(Mixture):
+    """One of the mixture's clusters, holding every item."""
+
+    def __init__(self, items: int) -> None:
+        super().__init__(1)
 
 
 def write_generated(store: object, source: Mixture, items: int, dtype: str = "float32") -> None:

@@ -9,7 +9,7 @@ import zarr
 from obstore.store import from_url
 from zarr.storage import ObjectStore
 
-from benchmarks.data import Gaussian, Mixture, write_generated
+from benchmarks.data import Gaussian, Mixture, Sheet, write_generated
 from benchmarks.harness import command, megabytes, stage_table, table
 
 CLUSTER = ("--workers", 2, "--memory-limit", "1.5GB")
@@ -33,6 +33,10 @@ def mixture(options: Namespace) -> None:
 
 def gaussian(options: Namespace) -> None:
     _steps(options, Gaussian)
+
+
+def sheet(options: Namespace) -> None:
+    _steps(options, Sheet)
 
 
 def from_s3(options: Namespace) -> None:
@@ -86,7 +90,7 @@ def _steps(options: Namespace, kind: type[Mixture]) -> None:
         )
         return found
 
-    title = f"{kind.__name__}, 128 dimensions, top 20, {' '.join(map(str, CLUSTER))}"
+    title = f"{kind.__name__}, {kind(1).width} dimensions, top 20, {' '.join(map(str, CLUSTER))}"
     table(title, _HEADER, map(row, options.items))
     stage_table(f"By stage, at {options.items[-1]:,} items", *records)
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dask_rerank.delivery.export import export
     from dask_rerank.delivery.report import report
     from dask_rerank.delivery.show import show
+    from dask_rerank.formats.neighbor_lists import NeighborLists
     from dask_rerank.index import Index
     from dask_rerank.pipeline.estimator import Reranker
     from dask_rerank.pipeline.inputs import Fused
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Fused",
     "Index",
+    "NeighborLists",
     "Neighbors",
     "RerankError",
     "Reranker",
@@ -54,6 +56,7 @@ __all__ = [
 _HOMES = {
     "neighbor_graph": "adjacency",
     "Index": "index",
+    "NeighborLists": "formats.neighbor_lists",
     "Fused": "pipeline.inputs",
     "Reranker": "pipeline.estimator",
     "compare": "choosing",

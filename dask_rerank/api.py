@@ -15,9 +15,10 @@ from dask_rerank.pipeline import evaluate as evaluating
 from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe
 from dask_rerank.pipeline.inputs import open_single
-from dask_rerank.pipeline.judging import Judging, truth_sources
+from dask_rerank.pipeline.judging import Judging
 from dask_rerank.pipeline.roster import LabelOrder, Roster
 from dask_rerank.pipeline.search import Request
+from dask_rerank.pipeline.selection import Selection
 from dask_rerank.pipeline.session import Record, open_session
 from dask_rerank.runtime.runner import Progress
 from dask_rerank.settings import (
@@ -69,6 +70,15 @@ class Results(_Pair, _Named):
     # What was ranked, so that `evaluate` knows new queries, and does not count removed items.
     _scope: Scope | None = None
 
+    def _of(self, scope: Scope, items: Roster, search: jobs.Search) -> "Results":
+        chosen = search.selected.chosen
+        self._scope = replace(scope, chosen=chosen)
+        if chosen is not None:
+            self._name(items, Roster(chosen if items.ids is None else items.ids[chosen]))
+        else:
+            self._name(items, search.roster if search.queries else None)
+        return self
+
 
 class _NeighborPair(NamedTuple):
     distances: Array
@@ -90,7 +100,7 @@ def rerank(
     joint: bool | None = None,
     resources: Resources | None = None,
     progress: Progress | None = None,
-    **settings: Any,
+    **options: Any,
 ) -> Results:
     """Rank the items for each query, and return the rankings as arrays.
 
@@ -98,7 +108,7 @@ def rerank(
     ----------
     data
         Items x dimensions, or an items x items matrix: an array, a data frame or a path.
-        `Fused` holds several of them.
+        `Fused` holds several of them, and `NeighborLists` what another search found.
     queries
         New queries in the same form. Without them every item is a query, and never its own result.
     ids, query_ids
@@ -112,8 +122,11 @@ def rerank(
         only ``k-reciprocal`` does.
     resources, progress
         Where to run, and a function that is called with a `Stage` as its tasks finish.
-    **settings
-        Fields of `Settings`, such as ``method`` and ``metric``.
+    **options
+        Fields of `Settings`, such as ``method`` and ``metric``. ``only`` holds the ids of the items
+        that are queries. ``where``, ``same`` and ``group`` hold a value for each item: a result has
+        a true ``where`` and the query's ``same``, and is the only one of its ``group``, which is
+        not the query's. New queries have ``query_same`` and ``query_group``.
 
     Examples
     --------
@@ -121,13 +134,10 @@ def rerank(
     >>> rerank(points, top=1).indices[:2].tolist()
     [[1], [0]]
     """
-    recipe = Recipe.of(data, Settings(**settings), ids=ids)
-    search = jobs.Search.of(Request(top, solver), queries, query_ids)
+    recipe, search = _open_job(data, queries, ids, query_ids, Request(top, solver), options)
     with open_session(resources, progress) as session:
         results = Results(*read_arrays(jobs.run(session, recipe, search, joint)[1]))
-    results._scope = Scope(len(recipe), search.new_queries)
-    results._name(recipe.roster, search.roster if search.queries else None)
-    return results
+    return results._of(Scope(len(recipe), search.new_queries), recipe.roster, search)
 
 
 def run(
@@ -147,16 +157,17 @@ def run(
 ) -> Record:
     """Like `rerank`, but write the rankings to the Zarr group ``out`` and return the run's record.
 
-    ``options`` are fields of `Settings`, and the ground truth, ``measures``, ``protocol`` and
+    ``options`` are those of `rerank`, and the ground truth, ``measures``, ``protocol`` and
     ``per_query`` of `evaluate`. With ground truth, the record holds the measures ``before`` and
     ``after`` re-ranking and their ``gain``, and ``out`` may be None. With ``dry_run``, nothing is
     written and the plan is returned.
     """
     judging = Judging.taken_from(options)
-    recipe = Recipe.of(data, Settings(**options), ids=ids, beside=truth_sources(judging))
-    search = jobs.Search.of(Request(top, solver), queries, query_ids, out, judging, dry_run)
+    recipe, search = _open_job(
+        data, queries, ids, query_ids, Request(top, solver), options, judging
+    )
     with open_session(resources, progress) as session:
-        return jobs.run(session, recipe, search, joint)[0]
+        return jobs.run(session, recipe, replace(search, out=out, dry_run=dry_run), joint)[0]
 
 
 def neighbors(
@@ -285,6 +296,22 @@ def refuse_unknown(options: dict[str, Any]) -> None:
 def read_arrays(results: Catalog | None, values: str = "scores") -> tuple[Array, Array]:
     assert results is not None
     return results[values].read(), results["indices"].read()
+
+
+def _open_job(
+    data: Any,
+    queries: Any,
+    ids: Any,
+    query_ids: Any,
+    request: Request,
+    options: dict[str, Any],
+    judging: Judging | None = None,
+) -> tuple[Recipe, jobs.Search]:
+    selection = Selection.taken_from(options)
+    recipe = Recipe.of(data, Settings(**options), ids=ids, beside=jobs.beside(judging, selection))
+    queries = recipe.like_data(queries)
+    search = jobs.Search.of(request, queries, query_ids, judging=judging, selection=selection)
+    return recipe, search.selecting(recipe.roster, len(recipe))
 
 
 def _neighbor_recipe(data: Any, ids: Any, k: int, settings: dict[str, Any]) -> Recipe:

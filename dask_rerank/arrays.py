@@ -42,6 +42,14 @@ class Lists(NamedTuple):
         merged = Lists(np.where(kept, self.positions, -1), sums).reordered(order)
         return merged.first(int(kept.sum(axis=1).max(initial=0)))
 
+    def filled_from(self, other: "Lists") -> "Lists":
+        """With the padding replaced, in place, by the first of ``other`` that are not listed."""
+        free = self.positions < 0
+        fresh = places_in(self.positions, other.positions) < 0
+        fresh &= np.cumsum(fresh, axis=1) <= free.sum(axis=1, keepdims=True)
+        self.positions[free], self.values[free] = other.positions[fresh], other.values[fresh]
+        return self
+
     def assign(self, queries: Array | slice, other: "Lists") -> None:
         self.positions[queries], self.values[queries] = other
 
@@ -82,18 +90,6 @@ def places_in(lists: Array, wanted: Array) -> Array:
     keys, sought = (query + lists).take(order), query + wanted
     found = np.minimum(np.searchsorted(keys, sought), keys.size - 1)
     return np.where((keys[found] == sought) & (wanted >= 0), order[found] % length, -1)
-
-
-def group_by(targets: Array) -> tuple[Array, Array, Array]:
-    """Invert a table of each row's targets: distinct targets, starts, and their rows. Skips -1."""
-    pairs = np.empty(targets.shape, [("row", "<i4"), ("target", "<i4")])
-    pairs["row"].T[:], pairs["target"] = np.arange(len(targets), dtype=np.int32), targets
-    pairs = pairs.ravel()
-    keys = pairs.view("<i8")
-    keys.sort()
-    rows, ordered = (pairs[name][np.searchsorted(keys, 0) :] for name in ("row", "target"))
-    starts = np.flatnonzero(np.append(len(ordered) > 0, ordered[1:] != ordered[:-1]))
-    return ordered[starts], np.append(starts, len(rows)), rows.astype(np.int32)
 
 
 def ceil_div(count: int, step: int) -> int:

@@ -8,7 +8,7 @@ from dask_rerank.formats.columns import open_column
 from dask_rerank.formats.tuned import check_config_path, write_config
 from dask_rerank.pipeline import compare as comparing
 from dask_rerank.pipeline import tune as tuning
-from dask_rerank.pipeline.inputs import open_single, with_metrics
+from dask_rerank.pipeline.inputs import as_lists, open_single, with_metrics
 from dask_rerank.pipeline.jobs import Search
 from dask_rerank.pipeline.judging import Judging, truth_sources
 from dask_rerank.pipeline.roster import LabelOrder
@@ -42,8 +42,10 @@ def compare(
     names = [methods] if isinstance(methods, str) else methods
     options["labels"] = labels
     judging = Judging.required(options)
-    source = open_single(data, ids, truth_sources(judging))
-    variants = comparing.settings_for(names, with_metrics(Settings(**options), (source,)))
+    source = open_single(data, ids, truth_sources(judging), Settings(**options))
+    given = with_metrics(Settings(**options), (source,))
+    variants = comparing.settings_for(names, given)
+    queries = as_lists(queries, "queries", given, len(source), source.shape[-1] // 2)
     search = Search.of(Request(top, solver), queries, query_ids, judging=judging)
     with open_session(resources, progress) as session:
         return comparing.compare(session, source, variants, search, joint)
@@ -71,7 +73,7 @@ def tune(
     if label_order is not None:
         check_choice("label_order", label_order, LabelOrder)
     classes = open_column(labels, "labels")
-    source = open_single(data, ids, [classes])
+    source = open_single(data, ids, [classes], Settings(**settings))
     given = with_metrics(Settings(**settings), (source,))
     if out is not None:
         check_config_path(Path(out))

@@ -1,6 +1,7 @@
 """The index object: build once, then search, update and inspect."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from dask_rerank.api import Results, read_arrays, refuse_unknown
@@ -11,11 +12,12 @@ from dask_rerank.pipeline import jobs
 from dask_rerank.pipeline.build import Recipe, describe
 from dask_rerank.pipeline.chunks import require_whole
 from dask_rerank.pipeline.direct import DirectSearch
-from dask_rerank.pipeline.inputs import check_index_columns
+from dask_rerank.pipeline.inputs import as_lists, check_index_columns
 from dask_rerank.pipeline.judging import Judging
 from dask_rerank.pipeline.publish import build_index
 from dask_rerank.pipeline.roster import Roster
 from dask_rerank.pipeline.search import Request
+from dask_rerank.pipeline.selection import Selection
 from dask_rerank.pipeline.session import Record, Session, open_session
 from dask_rerank.pipeline.update import Change, update_index
 from dask_rerank.runtime.runner import Progress
@@ -116,22 +118,23 @@ class Index:
         query_ids: Any = None,
         top: Top = DEFAULT_TOP,
         solver: SolverName = "local",
+        **selection: Any,
     ) -> Results:
         """Rank new queries, or else every item, and return arrays. See `rerank`."""
-        search = jobs.Search.of(Request(top, solver), queries, query_ids)
+        search = self._open_search(Request(top, solver), queries, query_ids, selection)
 
-        def find() -> tuple[Array, Array]:
-            self._roster()  # while this version is known to be kept
-            if self._direct.serves(search.queries, search.request):
+        def find() -> Results:
+            roster, selected = self._roster(), self._selecting(search)
+            if not search.selection and self._direct.serves(search.queries, search.request):
                 check_index_columns(search.queries, self._catalog)
-                return self._direct.search(search.queries, search.request)
-            with open_session(self._resources, self._progress) as session:
-                return read_arrays(self._search(session, search)[1])
+                found = self._direct.search(search.queries, search.request)
+            else:
+                with open_session(self._resources, self._progress) as session:
+                    found = read_arrays(self._search(session, selected)[1])
+            scope = Scope.of_index(self._catalog, search.new_queries)
+            return Results(*found)._of(scope, roster, selected)
 
-        results = Results(*self._on_a_kept_version(find))
-        results._scope = Scope.of_index(self._catalog, search.new_queries)
-        results._name(self._roster(), search.roster if search.queries else None)
-        return results
+        return self._on_a_kept_version(find)
 
     def write_results(
         self,
@@ -147,19 +150,20 @@ class Index:
     ) -> Record:
         """Like `search`, but write to the Zarr group ``out``. See `run`.
 
-        ``metric``, if given, must be the index's. ``options`` are the ground truth and measures.
+        ``metric``, if given, must be the index's. ``options`` are those of `search`, or the ground
+        truth and measures.
         """
         used = [str(own.metric) for own in self.settings.descriptors]
         asked = [metric] if isinstance(metric, str) else list(metric or used)
         if asked * (len(used) // len(asked)) != used:
             raise InputError(f"the index uses the metric {', '.join(used)}, not {', '.join(asked)}")
         judging = Judging.taken_from(options)
-        refuse_unknown(options)
-        search = jobs.Search.of(Request(top, solver), queries, query_ids, out, judging, dry_run)
+        search = self._open_search(Request(top, solver), queries, query_ids, options, judging)
+        search = replace(search, out=out, dry_run=dry_run)
 
         def write() -> Record:
             with open_session(self._resources, self._progress) as session:
-                return self._search(session, search)[0]
+                return self._search(session, self._selecting(search))[0]
 
         return self._on_a_kept_version(write)
 
@@ -230,6 +234,25 @@ class Index:
             scope = Scope.of_index(self._catalog, None)
             self._known = Roster.stored(scope.item_names, scope.item_ids)
         return self._known
+
+    def _open_search(
+        self,
+        request: Request,
+        queries: Any,
+        query_ids: Any,
+        options: dict[str, Any],
+        judging: Judging | None = None,
+    ) -> jobs.Search:
+        selection = Selection.taken_from(options)
+        refuse_unknown(options)
+        length = self._catalog.children["items"].facts["encoding"]["width"] // 2
+        queries = as_lists(queries, "queries", self.settings, len(self), length)
+        return jobs.Search.of(request, queries, query_ids, judging=judging, selection=selection)
+
+    def _selecting(self, search: jobs.Search) -> jobs.Search:
+        if not search.selection:
+            return search
+        return search.selecting(self._roster(), Scope.of_index(self._catalog, None).id_count)
 
     def _search(self, session: Session, search: jobs.Search) -> jobs.Finished:
         return jobs.search_index(session, self._catalog, self._versions.folder, search)

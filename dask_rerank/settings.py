@@ -16,7 +16,7 @@ AffinityName = Literal[
     "variance", "row-column", "local-scaling", "symmetric", "random-walk", "minimax", "voting"
 ]
 GraphName = Literal["epsilon", "knn", "mutual", "modified-mutual"]
-MetricName = Literal["l2", "cosine", "l1", "l0.5", "kld", "precomputed"]
+MetricName = Literal["l2", "cosine", "l1", "l0.5", "kld", "precomputed", "neighbors"]
 EngineName = Literal["scan", "pynndescent"]
 SolverName = Literal["local", "global"]
 Top = int | Literal["all"]
@@ -46,6 +46,7 @@ METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "k-reciprocal": {"k1": 20, "k2": 6, "distance_weight": 0.3},
     "alpha-qe": {"expansion": 10},
 }
+_LIST_METHODS = ("auto", "plain", "mr", "trusted", "geodesic")
 METHOD_OPTIONS = frozenset({"mu"}.union(*METHOD_DEFAULTS.values()))
 _COUNT_LIMITS = {
     "graph_k": (1, MAX_GRAPH_K),
@@ -91,7 +92,8 @@ class Settings:
     method
         How queries are ranked.
     metric
-        The distance between feature vectors, or ``"precomputed"`` for a square matrix.
+        The distance between feature vectors, ``"precomputed"`` for a square matrix, or
+        ``"neighbors"`` for neighbour lists.
         With fused descriptors it may be a list that has one for each. By default it is
         ``"l2"``, unless a file says otherwise or can only be a matrix.
     similarity
@@ -147,6 +149,11 @@ class Settings:
             for metric in self.metric
         ]
 
+    @property
+    def reads_only_lists(self) -> bool:
+        """It needs no distances but those to each query's nearest."""
+        return self.method in _LIST_METHODS and not self.affinity
+
     def resolved(self, descriptors: int = 1) -> "Settings":
         """Check every value, and fill in the method's defaults."""
         named = "l2" if self.metric is None else self.metric
@@ -187,12 +194,20 @@ class Settings:
     def _check_combinations(self, metrics: Sequence[str]) -> None:
         if self.alpha is not None and self.mu is not None:
             raise SettingsError("give --alpha or --mu, not both: alpha is 1 / (1 + mu)")
-        if self.similarity and "precomputed" not in metrics:
+        if self.similarity and not {"precomputed", "neighbors"} & set(metrics):
             raise SettingsError("--similarity describes a matrix, so it needs --metric precomputed")
         if self.engine == "pynndescent" and self.exact:
             raise SettingsError("--engine pynndescent is approximate, so it contradicts --exact")
         if set(metrics) == {"precomputed"} and (self.exact is False or self.engine != "scan"):
             raise SettingsError("a precomputed matrix is always searched exactly")
+        if "neighbors" in metrics:
+            if len(metrics) > 1 or not self.reads_only_lists:
+                raise SettingsError(
+                    f"neighbour lists serve {', '.join(_LIST_METHODS)}, without --affinity or "
+                    "fusion; the others need more distances"
+                )
+            if self.exact is not None or self.engine != "scan":
+                raise SettingsError("neighbour lists are given, so there is no search to choose")
 
     def _composed(self, values: dict[str, Any]) -> dict[str, Any]:
         """Check the settings that belong to one normalisation or graph, and fill them in."""

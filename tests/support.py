@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 import zarr
+from scipy.sparse import csr_array
 
 from dask_rerank.settings import METHOD_DEFAULTS, MethodName
 
@@ -45,6 +46,18 @@ def chain(count, width=8, seed=0):
     along = rng.permutation(count)[:, None] / count
     curve = np.sin(along * np.linspace(3, 12, width) + np.arange(width))
     return (curve + rng.normal(size=(count, width)) * 4 / count).astype(np.float32)
+
+
+def bags_of_words(count, words, length, seed=0):
+    """Weighted counts. Half of a text's words are common ones, and half belong to its topic."""
+    rng = np.random.default_rng(seed)
+    ranks = (words ** rng.random((count, length))).astype(int) - 1  # Zipf's law
+    topics = rng.integers(1 + count // 50, size=(count, 1)) * 37 * (np.arange(length) % 2)
+    entries = (
+        rng.uniform(0.5, 2, count * length),
+        (np.repeat(np.arange(count), length), ((ranks + topics) % words).ravel()),
+    )
+    return csr_array(entries, (count, words), np.float32)
 
 
 def suited_to(metric, features):

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.sparse import save_npz
 
 from tests import oracle
 from tests.support import (
@@ -11,6 +12,7 @@ from tests.support import (
     COMMAND,
     METHODS,
     assert_well_formed,
+    bags_of_words,
     gaussian,
     labelled_clusters,
     read_results,
@@ -70,3 +72,11 @@ def test_a_matrix_larger_than_the_limit_is_read_by_rows(count, limit, method, tm
         np.mean([first in near for first, near in zip(indices[:100, 0], nearest, strict=True)])
         > 0.99
     )
+
+
+@pytest.mark.long
+def test_bags_of_words_stay_sparse(tmp_path):
+    save_npz(tmp_path / "bags.npz", bags_of_words(100_000, 30_000, 100))
+    out = tmp_path / "out"
+    assert_runs_within(2000 * MB, tmp_path / "bags.npz", "--out", out, "--metric", "cosine")
+    assert_well_formed(read_results(out), 100_000, 100)

@@ -26,6 +26,7 @@ from dask_rerank.cli.options import (
     ranking_group,
     resource_group,
     retention_group,
+    selection_group,
     symbol_group,
 )
 from dask_rerank.cli.progress import show_progress
@@ -72,10 +73,12 @@ def demo() -> None:
     ranking=ranking_group,
     judging=label_group,
     distance=neighbor_group,
+    selection=selection_group,
     resources=resource_group,
 )
 def run(
     data: Descriptors,
+    selection: Options,
     symbols: Options,
     ranking: Options,
     judging: Options,
@@ -95,7 +98,7 @@ def run(
         raise SettingsError("give --out for the results, or --labels to only measure them")
     if stray := [name for name in data if re.fullmatch(r"[a-z]+@\d+(-[a-z]+)?", name)]:
         raise SettingsError(f"{stray[0]} needs a --measure of its own")
-    options = symbols | ranking | judging | distance
+    options = symbols | ranking | judging | distance | selection
     options.update(ids=ids, query_ids=query_ids)
     options.update(method=method, joint=joint, dry_run=dry_run, resources=resources)
     with show_progress() as progress:
@@ -139,10 +142,13 @@ def build(
 
 
 @app.command()
-@with_groups(ranking=ranking_group, judging=label_group, resources=resource_group)
+@with_groups(
+    ranking=ranking_group, judging=label_group, selection=selection_group, resources=resource_group
+)
 def search(
     index: IndexPath,
     out: Out,
+    selection: Options,
     ranking: Options,
     judging: Options,
     resources: Resources,
@@ -164,6 +170,7 @@ def search(
             metric=metric,
             dry_run=dry_run,
             **ranking,
+            **selection,
             **judging,
         )
     summaries.show(record, as_json, summaries.results)

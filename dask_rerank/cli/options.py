@@ -63,6 +63,7 @@ def neighbor_group(
         list[str] | None,
         option(
             f"{', '.join(get_args(MetricName))}; l2 unless the file implies another. "
+            "With neighbors, the data are lists of ids, and then any distances. "
             "Repeat it for fused inputs.",
             panel=_NEIGHBORS,
             metavar="NAME",
@@ -144,6 +145,21 @@ def ranking_group(
     ] = "local",
 ) -> Options:
     return {"top": int(top) if top.isdecimal() else top, "solver": solver}
+
+
+def _column(help: str) -> Any:
+    return option(help, panel="Similar items: each takes FILE or FILE:COLUMN", metavar="PATH")
+
+
+def selection_group(
+    only: Annotated[str | None, _column("Rank only the items with these ids.")] = None,
+    where: Annotated[str | None, _column("List only items for which it is true.")] = None,
+    same: Annotated[str | None, _column("List only items with the query's value.")] = None,
+    group: Annotated[str | None, _column("List one item a value, and none of the query's.")] = None,
+    query_same: Annotated[str | None, _column("New queries' values for --same.")] = None,
+    query_group: Annotated[str | None, _column("New queries' values for --group.")] = None,
+) -> Options:
+    return locals()
 
 
 def retention_group(

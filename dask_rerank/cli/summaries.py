@@ -110,7 +110,9 @@ def plan(record: Record) -> None:
 
 
 def _how(record: Record) -> str:
-    parts = ["exact neighbours" if record["exact"] else f"neighbour recall {record['recall']:.3f}"]
+    parts = ["exact neighbours" if record["exact"] else "given neighbours"]
+    if not record["exact"] and record["recall"] is not None:
+        parts = [f"neighbour recall {record['recall']:.3f}"]
     if estimated := record.get("estimated"):
         errors = [
             f"{name.replace('_', ' ')} {x:.3f}" for name, x in estimated.items() if name != "parts"

@@ -84,6 +84,8 @@ class Origins:
         """From where the run's record says that they are, unless another place is given."""
         recorded, scope = listing.run.get("inputs", {}), listing.scope
         settings = Settings(**listing.run["settings"]).descriptors[0]
+        if settings.metric == "neighbors":
+            raise InputError("results of given neighbour lists can be exported, but not shown")
         if data is not None and index is not None:
             raise SettingsError("give --data or --index, not both")
         if queries is not None and not scope.is_new:
@@ -160,6 +162,8 @@ def _open_index(location: Location, version: str | None, settings: Settings) -> 
     # Once the version is pruned, the current one serves if it has the same items.
     is_kept = any(entry["name"] == version for entry in pointer.history)
     space = Space(versions.open(pointer.entry(version if is_kept else None)).children["items"])
+    if space.encoding.sparse:
+        raise InputError("an index of sparse rows cannot serve here; give --data")
     if space.encoding.metric != settings.metric:
         raise InputError(
             f"the index uses the metric {space.encoding.metric}, and the results {settings.metric}"

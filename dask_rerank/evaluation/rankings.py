@@ -31,8 +31,12 @@ class Rankings:
         name, dtype = str(results.folder), np.dtype(table.dtype)
         queries = len(table) if facts["new_queries"] else None
         ids, *names = map(results.tables.get, ("item_ids", ITEM_NAMES, QUERY_NAMES))
-        scope = Scope(facts["items"], queries, ids, facts.get("id_limit"), *names)
-        return cls(Source(name, table, table.shape, dtype, chunks, results.folder), scope)
+        chosen = results["chosen"].read() if "chosen" in results.tables else None
+        scope = Scope(
+            facts["items"], queries, ids, facts.get("id_limit"), names[0], names[1], chosen
+        )
+        kind = ForeignLists if facts.get("restricted") else cls  # whose lists may be short
+        return kind(Source(name, table, table.shape, dtype, chunks, results.folder), scope)
 
     @property
     def depth(self) -> int:

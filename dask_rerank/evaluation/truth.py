@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from dask_rerank.arrays import Array, indices_of, spans
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.names import ITEM_NAMES
@@ -19,6 +21,7 @@ class Scope:
     """What is ranked. After an update, ``item_ids`` lists the ids, all below ``id_limit``.
 
     ``item_names`` and ``query_names`` hold the user's own ids, where those are stored.
+    ``chosen`` holds the ids of the queries, if they are only some of the items.
     """
 
     items: int
@@ -27,6 +30,7 @@ class Scope:
     id_limit: int | None = None
     item_names: Table | None = None
     query_names: Table | None = None
+    chosen: Array | None = None
 
     @classmethod
     def of_index(cls, index: Catalog, new_queries: int | None) -> "Scope":
@@ -41,6 +45,8 @@ class Scope:
 
     @property
     def queries(self) -> int:
+        if self.chosen is not None:
+            return len(self.chosen)
         return self.items if self.new_queries is None else self.new_queries
 
     @property
@@ -53,6 +59,8 @@ class Scope:
 
     def query_ids(self, rows: Array) -> Array:
         """Where the ground truth keeps the queries of these rows of the results."""
+        if self.chosen is not None:
+            return np.asarray(self.chosen[rows])
         return self.item_ids.take(rows) if self.item_ids and not self.is_new else rows
 
     def all_ids(self) -> Iterator[Array]:

@@ -16,7 +16,9 @@ from dask_rerank.formats.id_lists import from_lists
 from dask_rerank.formats.ids import read_ids
 from dask_rerank.formats.raw import check_claim
 from dask_rerank.formats.sources import TEXT, Source
+from dask_rerank.formats.sparse import sparse_source
 from dask_rerank.formats.streams import loaded_whole
+from dask_rerank.settings import MAX_DIMENSIONS
 
 _BEST_COMPRESSION = 1032  # of deflate
 _TYPES: dict[str, Any] = {"double": "f8", "single": "f4", "logical": "?", "cell": TEXT} | {
@@ -44,6 +46,8 @@ def read_matlab(file: File) -> dict[str, Source]:
             check_claim(name, shape, np.uint8, _BEST_COMPRESSION * file.size)
         if (key, kind) == (_GROUND_TRUTH, "struct"):
             arrays |= _ground_truth(file)
+        elif kind == "sparse" and shape[1] <= MAX_DIMENSIONS:
+            arrays[key] = sparse_source(name, _variable(file, key), file.place)
         elif kind != "struct":
             dtype = _TYPES.get(kind, TEXT if kind == "char" else "f8")
             arrays[key] = loaded_whole(
@@ -64,7 +68,7 @@ def _variable(file: File, key: str) -> Any:
 def _load(file: File, key: str, dtype: Any) -> Array:
     values = _variable(file, key)
     if not isinstance(values, np.ndarray):
-        raise ValueError("it is sparse; save full(...) of it")
+        raise ValueError(f"it is sparse, with more than {MAX_DIMENSIONS:,} columns")
     if values.dtype.kind == "c":
         raise ValueError("it holds complex numbers")
     if values.dtype.kind == "O":

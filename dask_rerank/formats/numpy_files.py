@@ -16,6 +16,7 @@ from dask_rerank.formats.files import File
 from dask_rerank.formats.pickles import refuse_pickle, unread_objects
 from dask_rerank.formats.raw import check_claim, raw_array
 from dask_rerank.formats.sources import Source
+from dask_rerank.formats.sparse import sparse_source
 from dask_rerank.formats.streams import loaded_whole, streamed
 from dask_rerank.formats.views import transposed
 
@@ -41,7 +42,12 @@ def read_npz(file: File) -> dict[str, Source]:
         if any(name.endswith("data.pkl") for name in names):
             refuse_pickle(file, is_torch=True)
         if {"format.npy", "shape.npy", "data.npy"} <= set(names):
-            raise InputError(f"{file.name} holds a sparse matrix; save a dense array")
+            from scipy.sparse import load_npz
+
+            for entry in archive.infolist():  # checks what each header claims
+                _member(file, archive, entry)
+            stream.seek(0)
+            return {"": sparse_source(file.name, load_npz(stream), file.place)}
         entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
         if not entries:
             raise InputError(f"{file.name} is a zip file without arrays; unpack it, or save as CSV")

@@ -11,6 +11,7 @@ from dask_rerank.errors import InputError
 from dask_rerank.formats.roles import Wanted, listed
 from dask_rerank.formats.sheets import Kind, choose_columns
 from dask_rerank.formats.sources import Source
+from dask_rerank.formats.sparse import sparse_source
 from dask_rerank.formats.zarr_arrays import from_zarr
 from dask_rerank.storage.folder import Folder
 
@@ -30,7 +31,7 @@ def open_object(data: Any, wanted: Wanted) -> Source:
     if hasattr(data, "columns"):
         return choose_columns(_Frame(name, data), wanted)[0]
     if hasattr(data, "toarray"):
-        raise InputError(f"{name} are a sparse matrix; pass a dense array")
+        return sparse_source(name, data)
     if np.ma.is_masked(data):
         raise InputError(f"row {np.nonzero(np.atleast_1d(data.mask))[0][0]} of {name} is masked")
     plain = _from_tensor(data, name) if hasattr(data, "detach") else data

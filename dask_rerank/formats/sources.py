@@ -93,7 +93,12 @@ class Source:
     @property
     def is_held(self) -> bool:
         """Only this process has its values."""
-        return self.place is None or isinstance(self.reader, np.ndarray)
+        return self.place is None or isinstance(self.reader, np.ndarray) or self.sparse is not None
+
+    @property
+    def sparse(self) -> Any:
+        """Its values as a SciPy matrix, if they came as one."""
+        return getattr(self.reader, "matrix", None)
 
     def ids(self) -> Array | None:
         with reading(self.name):

@@ -11,6 +11,7 @@ import numpy as np
 from dask_rerank.arrays import Array, offsets_of
 from dask_rerank.errors import InputError
 from dask_rerank.formats.sources import Source
+from dask_rerank.formats.sparse import sparse_source
 from dask_rerank.formats.streams import loaded_whole
 
 
@@ -66,6 +67,8 @@ def transposed(source: Source) -> Source:
     if isinstance(source.reader, _Transposed):
         return source.reader.original
     name, shape = source.name, source.shape[::-1]
+    if source.sparse is not None:
+        return sparse_source(name, source.sparse.T, source.place)
     if not isinstance(source.reader, Grid):
         return loaded_whole(name, partial(_flipped, source), shape, source.dtype, source.place)
     flipped = Source.in_rows(name, _Transposed(source), shape, source.dtype, source.place)

@@ -13,7 +13,7 @@ from dask_rerank.kernels.compiler import inlined, kernel
 from dask_rerank.kernels.simd import lanes_above, load, lowest_bit, store
 
 _UNFILLED = np.int64(0x7F800000_7FFFFFFF)  # infinity, behind every real tie-breaker
-_LOWEST = np.iinfo(np.int64).min
+_LOWEST = np.int64(np.iinfo(np.int64).min)
 
 
 class Best(NamedTuple):
@@ -166,7 +166,9 @@ def _settle(best: Best) -> None:
 
 
 @kernel
-def _read_out(best: Best, order: Array, sign: float, padding: float, found: Lists) -> None:
+def _read_out(
+    best: Best, order: Array, sign: np.float32, padding: np.float32, found: Lists
+) -> None:
     for query in range(len(order)):
         count = best.counts[query]
         for place in range(np.uint64(count)):

@@ -58,7 +58,7 @@ def measure_pairs(term: int, items: Array, queries: Array, rows: Array, askers: 
 
 
 @inlined
-def _add_term(term: int, difference: Any, total: Any) -> Any:
+def add_term(term: int, difference: Any, total: Any) -> Any:
     if term == SQUARES:
         return multiply_add(difference, difference, total)
     return total + magnitude(difference)
@@ -69,10 +69,10 @@ def _sum_of(term: int, item: Array, query: Array) -> float:
     even = odd = splat(0)
     vectors = len(item) // LANES
     for vector in range(0, vectors - 1, 2):
-        even = _add_term(term, load(item, vector) - load(query, vector), even)
-        odd = _add_term(term, load(item, vector + 1) - load(query, vector + 1), odd)
+        even = add_term(term, load(item, vector) - load(query, vector), even)
+        odd = add_term(term, load(item, vector + 1) - load(query, vector + 1), odd)
     if vectors % 2:
-        even = _add_term(term, load(item, vectors - 1) - load(query, vectors - 1), even)
+        even = add_term(term, load(item, vectors - 1) - load(query, vectors - 1), even)
     total: float = lane_sum(even + odd)
     for column in range(np.uint64(vectors * LANES), np.uint64(len(item))):
         difference = item[column] - query[column]

@@ -1,6 +1,6 @@
 """Exact distances from queries to runs of items, keeping each query's nearest."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -181,7 +181,7 @@ def _collect(
             if item == own:
                 continue
             if len(rows):
-                value = row_sum(term, rows[np.uint64(item)], vector)
+                value: Any = row_sum(term, rows[np.uint64(item)], vector)
             else:
                 value = np.int32(sums[np.uint64(item - block)]).view(np.float32)
             if offer(best, query, value, items.ties[np.uint64(item)], items.first + item):

@@ -183,7 +183,7 @@ def sift_tile(
                                 pair = lower, broadcast(builder, factor, 2 * PANEL_ITEMS)
                             grown = builder.add(builder.load(total), _pair_products(builder, *pair))
                             builder.store(grown, total)
-                    store_sums(context, builder, signature.args[5], *args[5:], totals)
+                    store_sums(context, builder, signature.args[5], args[5], args[6], totals)
 
     integer = types.int64
     return types.none(integer, codes, norms, integer, queries, sums, integer), emit

@@ -91,7 +91,7 @@ def measure_tile(
         for kind in TERMS:
             with builder.if_then(builder.icmp_signed("==", args[0], _INT(kind))):
                 totals = _emit_sums(builder, kind, width, items, rows)
-                store_sums(context, builder, signature.args[5], *args[5:], totals)
+                store_sums(context, builder, signature.args[5], args[5], args[6], totals)
 
     integer = types.int64
     return types.none(integer, panels, integer, queries, chosen, sums, integer), emit

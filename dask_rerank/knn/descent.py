@@ -5,8 +5,9 @@ import warnings
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, group_by, indices_of, spans
+from dask_rerank.arrays import Array, Lists, indices_of, spans
 from dask_rerank.kernels.best import Best
+from dask_rerank.kernels.grouping import group_by
 from dask_rerank.kernels.scan import Visits
 from dask_rerank.knn.space import Space
 

@@ -77,7 +77,8 @@ class Sample:
     def _merge(self, space: Space, k: int, parts: list[slice]) -> None:
         best = Best.empty(len(self._queries()[1]), k)
         for part in parts:
-            best.merge(Best(**read_bundle(self.folder, str(part.start))))
+            keys, positions, counts, bounds, _ = read_bundle(self.folder, str(part.start)).values()
+            best.merge(Best(keys, positions, counts, bounds, k))
         write_bundle(self.folder, "truth", space.finish(best)._asdict())
 
     def _least_effort(self, space: Space) -> dict[str, Any]:

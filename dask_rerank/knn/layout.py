@@ -37,8 +37,8 @@ def store_items(job: Job, items: Catalog, data: Surveyed, sample: Array, seed: i
         store_vectors(job, items, Vectors(len(data), sample, read, data.pieces), seed)
 
 
-def create_rows(items: Catalog, count: int) -> Table:
-    return items.create("rows", (count,), "int32", geometry.block_rows(count))
+def create_rows(items: Catalog, count: int, name: str = "rows") -> Table:
+    return items.create(name, (count,), "int32", geometry.block_rows(count))
 
 
 def create_features(items: Catalog, count: int, width: int) -> Table:

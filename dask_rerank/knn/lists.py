@@ -7,6 +7,7 @@ from dask_rerank.knn import geometry
 from dask_rerank.knn.axes import LEAST_WIDTH, fit_axes
 from dask_rerank.knn.descent import nearest_by_descent
 from dask_rerank.knn.effort import TARGET_RECALL, WORTHWHILE_SHARE, Sample, exact_is_cheap
+from dask_rerank.knn.kinds import space_of
 from dask_rerank.knn.space import Space
 from dask_rerank.runtime.runner import Job
 from dask_rerank.settings import Settings
@@ -28,16 +29,16 @@ def create_lists(catalog: Catalog, count: int, length: int, spares: int = 0) -> 
 
 def create_neighbors(items: Catalog, length: int) -> ListTables:
     # With a few spares, removing an item seldom forces a new search for those that listed it.
-    return create_lists(
-        items.child("neighbors"), len(items["rows"]), length, min(length // 8 + 2, 8)
-    )
+    count, longest = len(items["rows"]), space_of(items).longest_list
+    spares = min(length // 8 + 2, 8, max(longest - length, 0))
+    return create_lists(items.child("neighbors"), count, min(length, max(longest, 1)), spares)
 
 
 def plan_effort(job: Job, space: Space, settings: Settings) -> Sample | None:
     """Choose how many cells to probe. Returns the sample that chose it; None means exact."""
     effort = space.items.facts["effort"] = {"probes": None, "recall": 1.0}
     cheap = settings.exact is None and exact_is_cheap(len(space), space.encoding.stored_width)
-    if settings.exact or cheap or space.is_matrix or len(space) == 1:
+    if settings.exact or cheap or not space.has_cells or len(space) == 1:
         return None
     sample = Sample.draw(job, space, space.neighbors.length, settings.seed)
     needed = sample.effort_needed(job, space)
@@ -56,7 +57,7 @@ def meets_target(job: Job, space: Space, sample: Sample | None, attempt: str) ->
 
 
 def store_neighbors(job: Job, items: Catalog, length: int, settings: Settings) -> None:
-    space, lists = Space(items), create_neighbors(items, length)
+    space, lists = space_of(items), create_neighbors(items, length)
     sample = plan_effort(job, space, settings)
     if not sample:
         _store_axes(job, space, settings.seed)

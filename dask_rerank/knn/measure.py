@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, group_by, spans
-from dask_rerank.kernels.distances import Panels, measure_all, measure_pairs
+from dask_rerank.arrays import Array, Lists, spans
+from dask_rerank.kernels.distances import Panels, measure_all
 from dask_rerank.kernels.windows import copy_columns
 from dask_rerank.knn.metrics import METRICS
 from dask_rerank.knn.space import Scanner, Space
@@ -16,23 +16,6 @@ from dask_rerank.storage.table import Table
 
 _SAMPLE_STEP = 512
 _MATRIX_COLUMNS = 4096
-
-
-def distances_to(space: Space, queries: Array, positions: Array) -> Array:
-    """From each encoded query to the items of its own list; infinity for position -1."""
-    if space.is_matrix:
-        sums = np.take_along_axis(queries, positions, axis=1)
-    else:
-        sums, lifted = np.zeros(positions.shape, np.float32), space.lift(queries)
-        features, term = space.items["features"], METRICS[space.encoding.metric].term
-        chunks, starts, entries = group_by(positions.ravel() // features.chunk_rows)
-        for number, listed in zip(chunks.tolist(), np.split(entries, starts[1:-1]), strict=False):
-            rows = positions.take(listed) - number * features.chunk_rows
-            pairs = rows.astype(np.int32), listed // np.int32(positions.shape[1])
-            sums.put(
-                listed, measure_pairs(term, space.lift(features.chunk(number)), lifted, *pairs)
-            )
-    return np.where(positions >= 0, space.encoding.distances(sums), np.float32(np.inf))
 
 
 def rows_to_table(space: Space, queries: Array, table: Table) -> Iterator[tuple[slice, Array]]:

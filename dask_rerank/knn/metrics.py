@@ -46,6 +46,12 @@ def _with_logarithms(roots: Array) -> Array:
     return np.stack([shares, np.log(shares)], axis=2).reshape(len(roots), -1)
 
 
+def _packed_lists(rows: Array) -> Array:
+    ids, distances = np.hsplit(rows, 2)
+    distances = distances.clip(max=_FLOAT32_MAX / 4).astype(np.float32)
+    return np.hstack([ids.astype(np.int32).view(np.float32), distances])
+
+
 def _minus(rows: Array, offset: Array) -> Array:
     if rows.dtype.kind == "f" or rows.dtype.itemsize < 8:
         return np.asarray(rows - offset)
@@ -80,6 +86,7 @@ METRICS = {
     "l0.5": Metric(ROOTS, finish=np.square),
     "kld": Metric(DIVERGENCES, _root_distributions, _with_logarithms),
     "precomputed": Metric(SQUARES),
+    "neighbors": Metric(SQUARES, _packed_lists),
 }
 
 
@@ -97,6 +104,7 @@ class Encoding:
     offset: list[float] | None = None
     scale: float = 1.0
     ceiling: float | None = None
+    sparse: bool = False
 
     @classmethod
     def fit(cls, metric: str, sample: Array, ceiling: float | None = None) -> "Encoding":
@@ -122,6 +130,8 @@ class Encoding:
 
     def encode(self, rows: Array, numbers: Array, name: str) -> Array:
         rows = METRICS[self.metric].prepare(rows)
+        if self.metric == "neighbors":
+            return rows
         with np.errstate(over="ignore"):
             if self.offset is not None:
                 rows = _minus(rows, np.array(self.offset))

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, group_by, indices_of, spans
+from dask_rerank.arrays import Array, Lists, spans
 from dask_rerank.kernels.best import Best
+from dask_rerank.kernels.distances import measure_pairs
+from dask_rerank.kernels.grouping import group_by
 from dask_rerank.kernels.scan import Searchable, Visits, scan
 from dask_rerank.knn.axes import Axes
 from dask_rerank.knn.layout import LEVELS
@@ -21,7 +23,7 @@ from dask_rerank.storage.table import Table
 
 _BATCH_BYTES = 16 * 2**20
 # Each smaller batch would read the same chunks again.
-_BATCH_ENTRIES, _BATCH_PROBES = 3 * 2**19, 3 * 2**20
+_BATCH_ENTRIES, BATCH_PROBES = 3 * 2**19, 2**24
 _ROUTED_PROBES = 2**19
 _DEPTH_EXPONENT = 0.75  # probes grow more slowly than this with the depth of a list
 _FIRST_PROBES = 2
@@ -59,21 +61,21 @@ class Scanner:
     def scan_ranges(self, queries: Array, own: Array, best: Best, visits: Visits) -> None:
         """``visits`` must be in ascending order."""
         (ranges, starts, visitors), outlines = visits, self._outlines(queries)
-        filled = ranges[:, 1] > ranges[:, 0]
+        begins, stops = ranges.T.astype(np.int64, order="C")
+        filled = stops > begins
         lows, highs = ((ranges[filled] - [0, 1]) // self.table.chunk_rows).T
         edges = np.bincount(lows, minlength=highs.max(initial=0) + 2)
         edges[1:] -= np.bincount(highs, minlength=len(edges) - 1)
-        for number in np.flatnonzero(np.cumsum(edges)).tolist():
+        for number in CACHE.held_first(self, np.flatnonzero(np.cumsum(edges)).tolist()):
             span = self.table.chunk_span(number)
-            first = np.searchsorted(ranges[:, 1], span.start, side="right")
-            last = np.searchsorted(ranges[:, 0], span.stop)
+            first, last = stops.searchsorted(span.start, "right"), begins.searchsorted(span.stop)
             part = Visits(ranges[first:last], starts[first : last + 1], visitors)
             scan(self.searchable(number), queries, own, part, best, outlines)
 
     def searchable(self, number: int) -> Searchable:
         def pack() -> Searchable:
             span = self.table.chunk_span(number)
-            ties = self.ties.take(indices_of(span)) if self.ties else None
+            ties = self.ties.read(span) if self.ties else None
             metric = METRICS[self.metric]
             items = metric.lift(self.table.read(span))
             outlines = self.axes.project(items) if self.axes else None
@@ -103,6 +105,15 @@ class Space:
         return self.encoding.metric == "precomputed"
 
     @property
+    def has_cells(self) -> bool:
+        return "cells" in self.items.children
+
+    @property
+    def longest_list(self) -> int:
+        """How many neighbours an item can be known to have."""
+        return len(self) - 1
+
+    @property
     def neighbors(self) -> ListTables:
         return lists_of(self.items.children["neighbors"])
 
@@ -118,7 +129,7 @@ class Space:
     @property
     def batch_rows(self) -> int:
         """How many queries to hold at once."""
-        return max(1, _BATCH_BYTES // self.items["features"].row_bytes)
+        return max(1, _BATCH_BYTES // (4 * self.encoding.stored_width))
 
     def sample(self, seed: int, size: int = 4096) -> Array:
         """Random positions, ascending; all of them in a small index."""
@@ -132,13 +143,35 @@ class Space:
         """Items' ids, which are their rows until an update says otherwise."""
         return self.items.tables.get("ids", self.items["rows"]).take(positions)
 
+    def positions_of(self, rows: Array) -> Array:
+        """Only items without cells store the way back from rows. -1 stays -1."""
+        return np.where(rows >= 0, self.items["places"].take(rows), -1)
+
+    def encoded(self, positions: Array, *, cached: bool = True) -> Array:
+        """Items as queries."""
+        return self.items["features"].take(positions, cached=cached)
+
+    def distances_to(self, queries: Array, positions: Array) -> Array:
+        """From each encoded query to the items of its own list; infinity for position -1."""
+        if self.is_matrix:
+            sums = np.take_along_axis(queries, positions, axis=1)
+        else:
+            sums, lifted = np.zeros(positions.shape, np.float32), self.lift(queries)
+            features, term = self.items["features"], METRICS[self.encoding.metric].term
+            chunks, starts, entries = group_by(positions.ravel() // features.chunk_rows)
+            by_chunk = dict(zip(chunks.tolist(), np.split(entries, starts[1:-1]), strict=False))
+            for number in CACHE.held_first(features, by_chunk):
+                listed = by_chunk[number]
+                rows = (positions.take(listed) - number * features.chunk_rows).astype(np.int32)
+                items, askers = self.lift(features.chunk(number)), listed // positions.shape[1]
+                sums.put(listed, measure_pairs(term, items, lifted, rows, askers))
+        return np.where(positions >= 0, self.encoding.distances(sums), np.float32(np.inf))
+
     def nearest_to_items(self, positions: Array, k: int) -> Lists:
         found = Lists.empty(len(positions), k)
-        features = self.items["features"]
         for part in spans(len(positions), self.batch_rows):
             own = positions[part]
-            # Past the cache, which holds the same chunks transposed.
-            queries = features.take(own, cached=False)
+            queries = self.encoded(own, cached=False)  # the cache holds them packed for a scan
             found.assign(part, self.nearest(queries, own, k))
         return found
 
@@ -172,14 +205,14 @@ class Space:
             groups = _descend(upper, queries, beam.groups)
         return _descend([cells], queries, probes, _visits(upper[0], groups))
 
-    def cell_visits(self, cells: Array) -> Visits:
-        return _visits(self.items.children["cells"], cells)
+    def cell_visits(self, cells: Array, columns: slice = slice(None)) -> Visits:
+        return _visits(self.items.children["cells"], cells, columns)
 
     def _nearest(self, queries: Array, own: Array, k: int, probes: int | None) -> Lists:
         if probes is not None and probes >= self.cell_count:
             probes = None
         found = Lists.empty(len(queries), k)
-        step = min(_BATCH_ENTRIES // k, _BATCH_PROBES // (probes or 1))
+        step = min(_BATCH_ENTRIES // k, BATCH_PROBES // (probes or 1))
         for part in spans(len(queries), max(1, step)):
             best = Best.empty(part.stop - part.start, k)
             self._search(queries[part], own[part], best, probes)
@@ -205,8 +238,8 @@ class Space:
         routes = np.empty((len(queries), probes), np.int32)
         for part in spans(len(queries), max(1, _ROUTED_PROBES // probes)):
             routes[part] = self.route(queries[part], probes)
-        for cells in np.hsplit(routes, [_FIRST_PROBES]):
-            self.scanner.scan_ranges(lifted, own, best, self.cell_visits(cells))
+        for ranks in (slice(_FIRST_PROBES), slice(_FIRST_PROBES, None)):
+            self.scanner.scan_ranges(lifted, own, best, self.cell_visits(routes, ranks))
 
 
 def _descend(
@@ -231,6 +264,6 @@ def parents_of(level: Catalog, members: Array) -> Array:
     return np.searchsorted(ends, members, side="right")
 
 
-def _visits(level: Catalog, nodes: Array) -> Visits:
-    distinct, starts, visitors = group_by(nodes)
+def _visits(level: Catalog, nodes: Array, columns: slice = slice(None)) -> Visits:
+    distinct, starts, visitors = group_by(nodes, columns)
     return Visits(level["ranges"].take(distinct), starts, visitors)

@@ -89,7 +89,7 @@ def check_database(source: Source, settings: Settings) -> None:
     count, width = source.shape
     if settings.metric == "precomputed" and count != width:
         raise InputError(f"{source.name} is {count} x {width}; a precomputed matrix must be square")
-    if settings.metric != "precomputed" and width > MAX_DIMENSIONS:
+    if settings.metric not in ("precomputed", "neighbors") and width > MAX_DIMENSIONS:
         raise InputError(f"{source.name} has {width:,} dimensions; the limit is {MAX_DIMENSIONS:,}")
 
 

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dask_rerank.arrays import Array
-from dask_rerank.errors import InputError
+from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.formats.sources import Source
+from dask_rerank.knn.given import store_given
 from dask_rerank.knn.layout import store_items
 from dask_rerank.knn.lists import store_neighbors
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.knn.survey import Surveyed, check_database, survey_database
-from dask_rerank.pipeline.inputs import Sources, open_sources, with_metrics
+from dask_rerank.pipeline.inputs import Sources, as_lists, open_sources, with_metrics
 from dask_rerank.pipeline.plan import Plan
 from dask_rerank.pipeline.roster import Roster, check_columns
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import Method, bind, method_of
 from dask_rerank.ranking.methods.base import items_name
+from dask_rerank.ranking.methods.linked import Linked
 from dask_rerank.runtime.runner import Job
 from dask_rerank.settings import Settings
 from dask_rerank.storage.catalog import Catalog
@@ -24,6 +26,11 @@ from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.names import ITEM_NAMES
 from dask_rerank.storage.versions import FORMAT, digest
 from dask_rerank.version import __version__
+
+if TYPE_CHECKING:
+    from dask_rerank.knn.sparse import SparseItems
+
+_SPARSE_SHARE = 8  # with more than one value in so many, the dense search is faster
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Recipe:
     settings: Settings
     list_length: int
     roster: Roster
+    only_lists: bool  # no method that will use the items needs other distances
 
     @classmethod
     def of(
@@ -45,7 +53,7 @@ class Recipe:
         ids: Any = None,
         beside: Iterable[Source] = (),
     ) -> "Recipe":
-        sources = open_sources(data, "data", ids, beside)
+        sources = open_sources(as_lists(data, "data", settings), "data", ids, beside)
         if not sources:
             raise InputError("the data is None")
         settings = with_metrics(settings, sources).resolved(len(sources))
@@ -53,7 +61,7 @@ class Recipe:
             _check_square(source, own)
             check_database(source, own)
         length = list_length or unbuilt(settings).list_length
-        recipe = cls(sources, settings, length, Roster.of(sources))
+        recipe = cls(sources, settings, length, Roster.of(sources), settings.reads_only_lists)
         for source, names in zip(sources, recipe.column_names, strict=True):
             check_columns(source, names)
         return recipe
@@ -82,13 +90,37 @@ class Recipe:
             for source, own in self.descriptors
         ]
 
+    @property
+    def stays_sparse(self) -> bool:
+        """Otherwise sparse rows are made dense as they are read."""
+        [source, *others], settings = self.sources, self.settings
+        if others or source.sparse is None or settings.exact is False or not self.only_lists:
+            return False
+        is_sparse = source.sparse.nnz * _SPARSE_SHARE <= len(source) * source.shape[1]
+        return bool(is_sparse) and settings.metric in ("l2", "cosine", "l1")
+
+    def like_data(self, queries: Any) -> Any:
+        return as_lists(queries, "queries", self.settings, len(self), self.sources[0].shape[1] // 2)
+
     def plan(self) -> Plan:
+        if "neighbors" in (self.settings.metric, self.sources[0].metric):
+            _check_lists(self.sources[0], self.settings)
         plan = Plan()
         for source, own in self.descriptors:
-            plan.reading(source).neighbors(len(source), source.shape[1], own, self.list_length)
+            if self.stays_sparse:
+                plan.sparse(source, self.list_length)
+            elif own.metric == "neighbors":
+                plan.reading(source).given(source, self.list_length)
+            else:
+                plan.reading(source).neighbors(len(source), source.shape[1], own, self.list_length)
         return plan.graph(len(self), self.method)
 
     def survey(self, session: Session) -> "Build":
+        if self.stays_sparse:
+            from dask_rerank.knn.sparse import SparseItems
+
+            [source], metric = self.sources, str(self.settings.metric)
+            return Build(self, (SparseItems.of(source.name, source.sparse, metric),), ())
         found = [
             survey_database(session.runner, session.adopt(s), own) for s, own in self.descriptors
         ]
@@ -98,7 +130,7 @@ class Recipe:
 @dataclass(frozen=True)
 class Build:
     recipe: Recipe
-    data: tuple[Surveyed, ...]
+    data: "tuple[Surveyed | SparseItems, ...]"
     samples: tuple[Array, ...]
 
     @property
@@ -120,8 +152,14 @@ class Build:
             index.facts["columns"] = columns
         for number, own in enumerate(settings.descriptors):
             name = items_name(number)
-            items, data, sample = index.child(name), self.data[number], self.samples[number]
-            store_items(job.within(f"{name}/layout"), items, data, sample, own.seed)
+            items, data, laying = index.child(name), self.data[number], job.within(f"{name}/layout")
+            if not isinstance(data, Surveyed):
+                data.store(laying, items, self.recipe.list_length, own.seed)
+                continue
+            if own.metric == "neighbors":
+                store_given(laying, items, data, own.seed)
+            else:
+                store_items(laying, items, data, self.samples[number], own.seed)
             store_neighbors(job.within(f"{name}/lists"), items, self.recipe.list_length, own)
         return index
 
@@ -135,6 +173,17 @@ def _check_square(source: Source, settings: Settings) -> None:
                 f"to re-rank queries x targets, give the {targets} x {targets} matrix of targets "
                 "as the data and this one as --queries, or only score it with `evaluate`"
             )
+
+
+def _check_lists(source: Source, settings: Settings) -> None:
+    if settings.metric != source.metric:
+        raise SettingsError(f"{source.name} are neighbour lists, so --metric must be neighbors")
+    method, longest = unbuilt(settings), source.shape[1] // 2 - 1
+    needed = method.depth if isinstance(method, Linked) else 1
+    if longest < min(needed, len(source) - 1):
+        raise InputError(
+            f"these settings need lists of {needed + 1}, and {source.name} has {longest + 1}"
+        )
 
 
 def build_method(job: Job, index: Catalog) -> Catalog:
@@ -151,6 +200,8 @@ def describe(index: Catalog) -> Record:
     extras: Record = index.facts.get("change", {}) | (fusion.facts if fusion else {})
     if affinity and "estimated" in affinity.facts:
         extras["estimated"] = affinity.facts["estimated"]
+    if method.settings.metric == "neighbors":  # nothing is known of how they were found
+        extras |= {"exact": False, "recall": None}
     return {
         "items": len(method.space),
         "dimensions": sum(space.encoding.width for space in method.spaces),

@@ -20,12 +20,17 @@ from dask_rerank.storage.catalog import Catalog
 _ONLY_IF_NAMED = {"transduction"}  # too slow to run unasked
 
 
-def settings_for(methods: Sequence[str], given: Settings) -> list[Settings]:
-    """Plain distance and each method, with those of the given settings that it reads."""
+def usable_methods(given: Settings) -> list[str]:
     metric = _only(given, "plain", METHOD_OPTIONS).metric
     unusable = _ONLY_IF_NAMED | (set() if metric == "cosine" else {"alpha-qe"})
-    usable = [name for name in METHOD_DEFAULTS if name not in unusable]
-    if "alpha-qe" in methods and metric != "cosine":
+    unusable |= {"k-reciprocal"} if metric == "neighbors" else set()
+    return [name for name in METHOD_DEFAULTS if name not in unusable]
+
+
+def settings_for(methods: Sequence[str], given: Settings) -> list[Settings]:
+    """Plain distance and each method, with those of the given settings that it reads."""
+    usable = usable_methods(given)
+    if "alpha-qe" in methods and "alpha-qe" not in usable:
         raise SettingsError("alpha-qe can share a neighbour search only under --metric cosine")
     names = list(dict.fromkeys(["plain", *(methods or usable)]))
     unused = [METHOD_OPTIONS - _options_of(name) for name in names]
@@ -44,7 +49,8 @@ def shared_recipe(data: object, variants: Sequence[Settings]) -> Recipe:
     """Neighbour lists that are long enough for every variant."""
     methods = [method for method in map(unbuilt, variants) if type(method) is not Method]
     lengths = [method.list_length for method in methods]
-    return Recipe.of(data, variants[0], max(lengths, default=None))
+    recipe = Recipe.of(data, variants[0], max(lengths, default=None))
+    return replace(recipe, only_lists=all(each.reads_only_lists for each in variants))
 
 
 def plan_for_all(

@@ -11,6 +11,7 @@ from dask_rerank.arrays import Array, indices_of
 from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.formats.ids import read_ids
 from dask_rerank.formats.matrices import implied_metric
+from dask_rerank.formats.neighbor_lists import NeighborLists
 from dask_rerank.formats.sources import Source, open_source
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.knn.survey import Piece, PieceReader, check_queries, survey_queries
@@ -21,6 +22,7 @@ from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder
 
 Sources = tuple[Source, ...]
+_OPEN_FORMS = (NeighborLists, Source, type(None))
 
 
 class Fused:
@@ -64,6 +66,14 @@ def open_sources(data: Any, role: str, ids: Any = None, beside: Iterable[Source]
     return named, *(replace(other, find_ids=None) for other in others)
 
 
+def as_lists(data: Any, role: str, settings: Settings, *like: int) -> Any:
+    """Neighbour lists as one source, and any other data as it is. See `NeighborLists.open`."""
+    if settings.metric in ("neighbors", ["neighbors"]) and not isinstance(data, _OPEN_FORMS):
+        parts = data.descriptors if isinstance(data, Fused) else (data,)
+        data = NeighborLists.among(parts, settings.similarity)
+    return data.open(role, *like) if isinstance(data, NeighborLists) else data
+
+
 def places_of(sources: Iterable[Source]) -> list[Folder | None]:
     """What an output must keep apart from."""
     return [place for source in sources for place in (source.place, source.ids_place)]
@@ -76,7 +86,10 @@ def with_metrics(settings: Settings, sources: Sources) -> Settings:
     return replace(settings, metric=[implied_metric(source) for source in sources])
 
 
-def open_single(data: Any, ids: Any = None, beside: Iterable[Source] = ()) -> Source:
+def open_single(
+    data: Any, ids: Any = None, beside: Iterable[Source] = (), settings: Settings | None = None
+) -> Source:
+    data = as_lists(data, "data", settings or Settings())
     if isinstance(data, Fused):
         raise InputError("only `run`, `rerank` and `Index` take several inputs")
     if data is None:
@@ -91,6 +104,8 @@ def check_like(sources: Sources, encodings: Sequence[Encoding]) -> None:
             f"the index has {len(encodings)} descriptors, but {len(sources)} were given"
         )
     for source, encoding in zip(sources, encodings, strict=True):
+        if (source.metric == "neighbors") != (encoding.metric == "neighbors"):
+            raise InputError("the data and the queries must both be neighbour lists, or neither")
         check_queries(source, encoding)
 
 

@@ -8,6 +8,7 @@ from dask_rerank.errors import SettingsError
 from dask_rerank.evaluation.scoring import Scorer
 from dask_rerank.evaluation.summary import Evaluation
 from dask_rerank.evaluation.truth import Scope
+from dask_rerank.formats.sources import Source
 from dask_rerank.formats.views import stacked
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.pipeline.build import Build, Recipe, describe
@@ -25,9 +26,11 @@ from dask_rerank.pipeline.measuring import Measuring
 from dask_rerank.pipeline.plan import Plan, PlannedStage
 from dask_rerank.pipeline.roster import Roster, check_columns
 from dask_rerank.pipeline.search import Request, rank_all
+from dask_rerank.pipeline.selection import ITEM_BYTES, Selected, Selection
 from dask_rerank.pipeline.session import Record, Session
 from dask_rerank.ranking.methods import Method, method_of
 from dask_rerank.runtime.runner import Job
+from dask_rerank.settings import flag
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder, Location
 from dask_rerank.storage.names import ITEM_NAMES, QUERY_NAMES
@@ -47,6 +50,8 @@ class Search:
     judging: Judging | None = None
     dry_run: bool = False
     roster: Roster = field(default_factory=Roster)  # of the new queries
+    selection: Selection = field(default_factory=Selection)
+    selected: Selected = field(default_factory=Selected)
 
     @classmethod
     def of(
@@ -57,10 +62,21 @@ class Search:
         out: Location | None = None,
         judging: Judging | None = None,
         dry_run: bool = False,
+        selection: Selection | None = None,
     ) -> "Search":
-        sources = open_sources(queries, "queries", query_ids, truth_sources(judging))
+        selection = selection or Selection()
+        if selection and judging:
+            option = flag(next(iter(selection.sources)))
+            raise SettingsError(f"{option} does not go with ground truth; `evaluate` the results")
+        sources = open_sources(queries, "queries", query_ids, beside(judging, selection))
         roster = Roster.of(sources)
-        return cls(request, sources, out, judging and judging.among(None, roster), dry_run, roster)
+        judging = judging and judging.among(None, roster)
+        return cls(request, sources, out, judging, dry_run, roster, selection)
+
+    def selecting(self, items: Roster, count: int) -> "Search":
+        """With the selection read. ``count`` is the number of the items' ids."""
+        selected = self.selection.resolved(items, count, self.roster, self.new_queries)
+        return replace(self, selected=selected)
 
     def among(self, items: Roster) -> "Search":
         return replace(self, judging=self.judging and self.judging.among(items, self.roster))
@@ -89,7 +105,8 @@ class Search:
         """Make every check that needs no data, and add the results to the plan."""
         if output := self.output:
             truth = self.judging.places if self.judging else []
-            check_apart(output.folder, [*inputs, *places_of(self.queries), *truth])
+            read = *self.queries, *self.selection.sources.values()
+            check_apart(output.folder, [*inputs, *places_of(read), *truth])
             output.check_writable()
         if self.judging:
             self.judging.check_apart(inputs)
@@ -97,6 +114,8 @@ class Search:
             check_like(self.queries, encodings)
         for source in self.queries:
             plan.reading(source)
+        if self.selection:
+            plan.stages.append(PlannedStage("select", 1, scope.id_count * ITEM_BYTES))
         plan.ranking(scope.items, method, scope.queries, self._top(scope))
         if self.only_measures:
             plan.stages[-1] = _unstored(plan.stages[-1])
@@ -140,12 +159,13 @@ class Ready:
     @property
     def key(self) -> str:
         fingerprints = self.queries.fingerprints if self.queries else None
-        ids = self.search.roster.fingerprint
+        ids = self.search.roster.fingerprint, self.search.selected.fingerprint
         return digest([vars(self.search.request), fingerprints, ids, __version__])[:16]
 
     def rank(self, job: Job, method: Method) -> Catalog:
         request, is_kept = self.search.request, self.search.out is not None
-        staged = rank_all(job.within(self.key), method, self.queries, request, distances=is_kept)
+        job, selected = job.within(self.key), self.search.selected
+        staged = rank_all(job, method, self.queries, request, selected, distances=is_kept)
         if is_kept:
             self.search.roster.store(staged, QUERY_NAMES)
             if ITEM_NAMES in method.index.tables:
@@ -170,6 +190,11 @@ class Ready:
         ranked = {"items": scope.items, "queries": scope.queries, "top": measuring.top}
         joint = self.search.request.first_query is not None
         return solver | ranked | {"joint": joint} | evaluation.as_json()
+
+
+def beside(judging: Judging | None, selection: Selection) -> list[Source]:
+    """The columns that must not become features."""
+    return [*truth_sources(judging), *selection.sources.values()]
 
 
 Finished = tuple[Record, Catalog | None]
@@ -241,12 +266,14 @@ def _unstored(stage: PlannedStage) -> PlannedStage:
 
 
 def _is_joint(recipe: Recipe, search: Search, asked: bool | None) -> bool:
-    has_matrix = any(outline.metric == "precomputed" for outline in recipe.outlines)
+    has_matrix = any(outline.metric in ("precomputed", "neighbors") for outline in recipe.outlines)
     if asked and not search.queries:
         raise SettingsError("--joint puts new queries into the graph, so it needs --queries")
     if asked and has_matrix:
         raise SettingsError("--joint needs distances between queries, which a matrix lacks")
     usual = recipe.method.joint_by_default and bool(search.queries) and not has_matrix
+    if search.selection and (usual if asked is None else asked):
+        raise SettingsError("candidates can be restricted or grouped only with --no-joint")
     return usual if asked is None else asked
 
 

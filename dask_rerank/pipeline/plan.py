@@ -8,8 +8,9 @@ from dask_rerank.arrays import ceil_div
 from dask_rerank.formats.sources import PIECE_BYTES, Source
 from dask_rerank.graph import build as graph_build
 from dask_rerank.graph.stored import EDGE_BYTES
-from dask_rerank.knn import geometry
+from dask_rerank.knn import arrangement, geometry
 from dask_rerank.knn.effort import exact_is_cheap
+from dask_rerank.knn.space import BATCH_PROBES
 from dask_rerank.ranking import local
 from dask_rerank.ranking.methods import Method
 from dask_rerank.runtime.memory import limit_for
@@ -19,7 +20,8 @@ from dask_rerank.settings import Settings
 # Bytes that a task holds for each list entry that it handles, temporaries included.
 _NEIGHBOR_ENTRY, _GRAPH_ENTRY, _RESULT_ENTRY = 48, 110, 64
 _CHANGE_ENTRY = 96  # for each id that an update names
-_STORED_ENTRY, _STORED_RESULT = 8, 12
+_SPARSE_ENTRY = 48  # the driver encodes the matrix
+_STORED_ENTRY, _STORED_RESULT = 8, 16
 
 
 @dataclass(frozen=True)
@@ -84,11 +86,29 @@ class Plan:
         )
         rows = min(geometry.task_rows(count, length), count)
         size = 5 * min(rows * 4 * width, PIECE_BYTES) + rows * length * _NEIGHBOR_ENTRY
+        if not exact:  # each query's cells, and each cell's queries
+            size += 8 * min(BATCH_PROBES, rows * count // (2 * geometry.CELL_ROWS))
         if settings.engine == "pynndescent":
             size += 4 * rows * 4 * width + 4 * rows * length * _NEIGHBOR_ENTRY + 2**28
         return self._add(
             "find neighbors", ceil_div(count, rows), size, count * length * _STORED_ENTRY
         )
+
+    def given(self, source: Source, length: int) -> "Plan":
+        return self._arranged(source, "given", length, len(source) * source.shape[1] * 4)
+
+    def sparse(self, source: Source, length: int) -> "Plan":
+        entries = source.sparse.nnz
+        self._add("check input", 1, _SPARSE_ENTRY * entries + 1)
+        return self._arranged(source, "exact, on sparse rows", length, _STORED_ENTRY * entries)
+
+    def _arranged(self, source: Source, engine: str, length: int, stored: int) -> "Plan":
+        count, width = source.shape
+        self.facts |= {"items": count, "dimensions": width, "engine": engine} | _blocks(count)
+        rows, lists = min(geometry.task_rows(count, length), count), count * length * _STORED_ENTRY
+        size = 5 * PIECE_BYTES + rows * length * _NEIGHBOR_ENTRY
+        self._add("find neighbors", ceil_div(count, rows), size, stored + lists, 2 * lists)
+        return self._add("partition", 1, count * arrangement.ITEM_BYTES + PIECE_BYTES)
 
     def graph(self, count: int, method: Method) -> "Plan":
         length, needs = min(method.list_length, count), method.needs(count)

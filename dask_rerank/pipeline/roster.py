@@ -61,7 +61,11 @@ class Roster:
 
     def names_of(self, numbers: Array) -> Array:
         """The user's ids for these values of ``indices``."""
-        return numbers if self.ids is None else decoded(self.ids[numbers])
+        if self.ids is None:
+            return numbers
+        names = self.ids[numbers]
+        names[numbers < 0] = b"" if names.dtype.kind == "S" else -1  # past the end of a short list
+        return decoded(names)
 
     def listed(self, count: int) -> Array:
         """The id of each of the ``count`` rows that are present."""

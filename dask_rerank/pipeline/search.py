@@ -11,15 +11,16 @@ from dask_rerank.arrays import Array, ceil_div, indices_of, spans
 from dask_rerank.errors import DamagedError
 from dask_rerank.formats.sources import PIECE_BYTES
 from dask_rerank.knn import geometry
-from dask_rerank.knn.measure import distances_to
 from dask_rerank.knn.space import Space
 from dask_rerank.knn.survey import Piece
 from dask_rerank.pipeline.inputs import NewRows, RowsReader
+from dask_rerank.pipeline.selection import Selected
 from dask_rerank.ranking.calibration import calibrate
 from dask_rerank.ranking.local import LocalSolver
 from dask_rerank.ranking.methods import Method
 from dask_rerank.ranking.queries import ItemQueries, NewQueries, Queries
 from dask_rerank.ranking.ranker import Ranker
+from dask_rerank.ranking.restriction import Restriction
 from dask_rerank.ranking.split import SplitSolver
 from dask_rerank.ranking.whole import WholeGraphSolver, whole_bytes
 from dask_rerank.runtime import shuffle
@@ -74,13 +75,22 @@ def choose_ranker(
 
 
 def rank_all(
-    job: Job, method: Method, queries: NewRows | None, request: Request, *, distances: bool
+    job: Job,
+    method: Method,
+    queries: NewRows | None,
+    request: Request,
+    selected: Selected,
+    *,
+    distances: bool,
 ) -> Catalog:
     """Stage the results in the job's folder, with each one's plain distance if that is asked."""
     space, first_query = method.space, request.first_query or 0
     items, is_new = first_query or len(space), bool(queries or first_query)
     count = len(queries) if queries else len(space) - first_query
+    chosen = selected.positions(space)
+    count = count if chosen is None else len(chosen)
     top = request.depth(items, new_queries=is_new)
+    restriction = selected.restriction(job.work / "restriction", space, is_new)
     ranker, facts = choose_ranker(job, method, top, request.solver)
     ranker = replace(ranker, candidates=request.first_query)
     facts |= {"items": items, "candidates": items - (not is_new), "new_queries": is_new}
@@ -93,13 +103,18 @@ def rank_all(
         staged.tables["item_ids"] = space.items["row_ids"]
         staged.facts["id_limit"] = space.items.facts["id_limit"]
 
+    if selected.chosen is not None:
+        staged.create("chosen", (count,), "int64", 2**17).write(0, selected.chosen)
+    if restriction:
+        staged.facts["restricted"] = True
+
     step = geometry.task_rows(count, max(top, method.list_length))
-    load, parts = query_batches(job, space, queries, first_query, step)
+    load, parts = query_batches(job, space, queries, first_query, step, chosen)
     dtype = np.dtype([("row", "i4"), *((name, kind, (top,)) for name, kind in fields.items())])
     targets = geometry.task_spans(count, top)
     key = shuffle.Key("row", geometry.task_rows(count, top), len(targets))
     ranking = replace(job, on_driver=isinstance(ranker.solver, SplitSolver))
-    produce = partial(_rank, ranker, load, tuple(fields))
+    produce = partial(_rank, ranker, restriction, load, tuple(fields))
     buckets = shuffle.shuffle(ranking, "rank", produce, parts, dtype, key)
     job.map("store results", partial(_store, staged), zip(targets, buckets, strict=True))
     job.scratch("").delete_all()
@@ -107,12 +122,21 @@ def rank_all(
 
 
 def query_batches(
-    job: Job, space: Space, queries: NewRows | None, first_query: int, step: int
+    job: Job,
+    space: Space,
+    queries: NewRows | None,
+    first_query: int,
+    step: int,
+    chosen: Array | None = None,
 ) -> tuple[Callable[[Any], Batches], Sequence[Any]]:
+    if chosen is not None:
+        rows = np.argsort(chosen).astype(np.int32)
+        parts = [(rows[part], chosen[rows[part]]) for part in spans(len(rows), step)]
+        return partial(_chosen_items, space), parts
     if queries is None:
         return partial(_items, space, first_query), spans(len(space), step)
     step = min(step, max(1, PIECE_BYTES // (4 * queries.width)))
-    if space.is_matrix:
+    if not space.has_cells:
         return partial(_input_rows, space, queries.reader, step), queries.pieces
     # Queries that lie together read the same few chunks, so sort them by their nearest cell.
     groups = ceil_div(len(queries), step // 2 + 1)
@@ -127,6 +151,10 @@ def _items(space: Space, first_query: int, span: slice) -> Batches:
     rows = space.items["rows"].take(indices_of(span)) - first_query
     if np.any(rows >= 0):
         yield rows[rows >= 0], ItemQueries(space, indices_of(span)[rows >= 0])
+
+
+def _chosen_items(space: Space, part: tuple[Array, Array]) -> Batches:
+    yield part[0], ItemQueries(space, part[1])
 
 
 def _input_rows(space: Space, reader: RowsReader, step: int, piece: Piece) -> Batches:
@@ -149,25 +177,23 @@ def _sorted_rows(space: Space, bucket: Bucket) -> Batches:
 
 
 def _rank(
-    ranker: Ranker, load: Callable[[Any], Batches], fields: tuple[str, ...], part: Any
+    ranker: Ranker,
+    restriction: Restriction | None,
+    load: Callable[[Any], Batches],
+    fields: tuple[str, ...],
+    part: Any,
 ) -> Iterator[Array]:
     for rows, queries in load(part):
-        positions, scores = ranker.rank(queries)
-        columns = {"indices": queries.space.ids(positions).astype(np.int64, copy=False)}
+        ranked = restriction.rank(ranker, queries, rows) if restriction else ranker.rank(queries)
+        positions, scores = ranked
+        columns = {"indices": np.where(positions >= 0, queries.space.ids(positions), np.int64(-1))}
         if "scores" not in fields:
             columns["distances"] = -scores
         else:
             columns["scores"] = scores
             if "distances" in fields:
-                columns["distances"] = _plain_distances(queries, positions)
+                columns["distances"] = queries.distances(positions)
         yield records_of(row=rows, **columns)
-
-
-def _plain_distances(queries: Queries, positions: Array) -> Array:
-    space, found = queries.space, np.empty(positions.shape, np.float32)
-    for part in spans(len(queries), space.batch_rows):
-        found[part] = distances_to(space, queries.encoded(part), positions[part])
-    return space.encoding.to_user_units(found)
 
 
 def _store(staged: Catalog, task: tuple[slice, Bucket]) -> None:

@@ -19,7 +19,7 @@ from dask_rerank.formats.sources import Source
 from dask_rerank.graph.stored import Graph
 from dask_rerank.kernels.push import Seeds
 from dask_rerank.knn import geometry
-from dask_rerank.pipeline.compare import build_variant, plan_for_all, shared_recipe
+from dask_rerank.pipeline.compare import build_variant, plan_for_all, shared_recipe, usable_methods
 from dask_rerank.pipeline.jobs import Search
 from dask_rerank.pipeline.roster import LabelOrder
 from dask_rerank.pipeline.search import Request, local_ranker
@@ -120,8 +120,8 @@ def tune(
     measure: str | None,
     order: LabelOrder | None,
 ) -> Record:
-    is_cosine = given.resolved().metric == "cosine"
-    grid = [options for options in _GRID if options["method"] != "alpha-qe" or is_cosine]
+    names = usable_methods(given)
+    grid = [options for options in _GRID if options["method"] in names]
     variants = [replace(given, **options).resolved() for options in grid]
     recipe = shared_recipe(data, variants)
     partial_labels = Labels(session.adopt(recipe.roster.join(labels, order, may_lack=True)))

@@ -85,8 +85,11 @@ def update_index(
     base = versions.published()
     old = method_of(versions.open(base.entry()))
     encodings = [space.encoding for space in old.spaces]
-    if any(space.is_matrix for space in old.spaces):
-        raise InputError("an index of a precomputed matrix cannot be updated; build it again")
+    if not all(space.has_cells for space in old.spaces):
+        raise InputError(
+            "an index of a precomputed matrix, neighbour lists or sparse rows cannot be updated; "
+            "build it again"
+        )
     if change.add:
         check_like(change.add, encodings)
         check_index_columns(change.add, old.index)

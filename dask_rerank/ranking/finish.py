@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, places_in
+from dask_rerank.arrays import Lists, places_in
 from dask_rerank.ranking.queries import Queries
 
 
@@ -24,16 +24,9 @@ def complete(scored: Lists, queries: Queries) -> Lists:
     short = np.flatnonzero((positions[:, -1:] < 0).any(axis=1))
     if len(short):
         plain = queries.plain(positions.shape[1], short)
-        negated = -queries.to_user_units(plain.values)
-        scored.assign(short, _fill(scored.select(short), Lists(plain.positions, negated)))
-    return scored
-
-
-def _fill(scored: Lists, plain: Lists) -> Lists:
-    free: Array = scored.positions < 0
-    if free.all():
-        return plain
-    fresh = places_in(scored.positions, plain.positions) < 0
-    fresh &= np.cumsum(fresh, axis=1) <= free.sum(axis=1, keepdims=True)
-    scored.positions[free], scored.values[free] = plain.positions[fresh], plain.values[fresh]
+        plain, begun = (
+            plain._replace(values=-queries.to_user_units(plain.values)),
+            scored.select(short),
+        )
+        scored.assign(short, begun.filled_from(plain) if begun.positions.max() >= 0 else plain)
     return scored

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists
+from dask_rerank.arrays import Array, Lists, spans
 from dask_rerank.knn.space import Space
 
 
@@ -50,6 +50,16 @@ class Queries(ABC):
             return self.neighbors.select(chosen).first(depth)
         return self._search(depth, chosen)
 
+    def distances(self, positions: Array) -> Array:
+        """The plain distance to each query's own list of items, in the user's units."""
+        found = np.empty(positions.shape, np.float32)
+        for part in spans(len(self), self.space.batch_rows):
+            found[part] = self.space.distances_to(self.encoded(part), positions[part])
+        return self.space.encoding.to_user_units(np.where(positions >= 0, found, np.float32("nan")))
+
+    def select(self, chosen: Array) -> "Queries":
+        return ItemQueries(self.space, self.own[chosen])
+
     @abstractmethod
     def encoded(self, chosen: Array | slice) -> Array:
         """The chosen queries' features, or their rows of the matrix."""
@@ -65,7 +75,7 @@ class ItemQueries(Queries):
         return self.space.neighbors.take(self.own)
 
     def encoded(self, chosen: Array | slice) -> Array:
-        return self.space.items["features"].take(self.own[chosen])
+        return self.space.encoded(self.own[chosen])
 
     def _search(self, depth: int, chosen: Array | slice) -> Lists:
         return self.space.nearest_to_items(self.own[chosen], depth)
@@ -81,6 +91,9 @@ class NewQueries(Queries):
 
     def encoded(self, chosen: Array | slice) -> Array:
         return self.vectors[chosen]
+
+    def select(self, chosen: Array) -> "NewQueries":
+        return NewQueries(self.space, self._columns[chosen])
 
     def in_next(self, space: Space) -> "NewQueries":
         """The same queries as the next descriptor sees them."""

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
@@ -35,6 +35,10 @@ class Cache:
             while self._held > self.capacity:
                 self._held -= _size(self._entries.popitem(last=False)[1])
         return value
+
+    def held_first(self, owner: Hashable, numbers: Iterable[int]) -> list[int]:
+        """In a fixed order, a pass over more than fits would drop each just before its use."""
+        return sorted(numbers, key=lambda number: (owner, number) not in self._entries)
 
     def clear(self) -> None:
         with self._lock:

@@ -39,7 +39,7 @@ class Output:
     def table_names(self) -> tuple[str, ...]:
         if self.kind == FEATURES:
             return FEATURES, "labels", ITEM_NAMES
-        return "indices", "scores", "distances", "item_ids", ITEM_NAMES, QUERY_NAMES
+        return "indices", "scores", "distances", "chosen", "item_ids", ITEM_NAMES, QUERY_NAMES
 
     def is_finished(self) -> bool:
         return self._described().get("kind") == self.kind

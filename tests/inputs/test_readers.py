@@ -297,7 +297,6 @@ REFUSALS = {
     "objects.npy": (lambda p: np.save(p, np.array([Trap()])), r"pickled objects.*numpy\.load"),
     "objects.npz": (lambda p: np.savez(p, x=np.array([Trap()])), r"pickled objects.*\['x'\]"),
     "two.npz": (lambda p: np.savez(p, a=ROWS, b=ROWS[:3]), r"a \(70, 6\), b \(3, 6\).*npz:KEY"),
-    "sparse.npz": (lambda p: scipy.sparse.save_npz(p, scipy.sparse.csr_array(ROWS)), "sparse"),
     "complex.mat": (lambda p: scipy.io.savemat(p, {"x": ROWS * 1j}), "complex"),
     "huge.npy": (npy_claiming((2**40, 2**40)), r"too small for .* \(1099511627776, "),
     "negative.npy": (npy_claiming((-1, 4)), "damaged"),

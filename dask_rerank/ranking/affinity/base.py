@@ -7,7 +7,6 @@ import numpy as np
 
 from dask_rerank.arrays import Array, indices_of, spans
 from dask_rerank.knn import geometry
-from dask_rerank.knn.measure import distances_to
 from dask_rerank.knn.space import Space
 from dask_rerank.ranking.queries import Queries
 from dask_rerank.runtime.runner import Job
@@ -87,7 +86,7 @@ class Affinity:
         found = np.empty(positions.shape, np.float32)
         for chosen in map(indices_of, spans(len(queries), self.space.batch_rows)):
             near = positions[chosen]
-            distances = distances_to(self.space, queries.encoded(chosen), near)
+            distances = self.space.distances_to(queries.encoded(chosen), near)
             for part in self.batches(len(near)):
                 profiles = self.profiles(queries, chosen[part])
                 found[chosen[part]] = self.back(profiles, near[part], distances[part])
@@ -109,6 +108,6 @@ class Affinity:
         order = np.argsort(positions, axis=None)  # so that each stored row is read once
         for pairs in map(order.__getitem__, self.batches(len(order))):
             rows, columns = positions.take(pairs), own[pairs // positions.shape[1], None]
-            distances = distances_to(self.space, self.space.items["features"].take(rows), columns)
+            distances = self.space.distances_to(self.space.items["features"].take(rows), columns)
             found.put(pairs, self.between(self.of_items(rows), columns, distances))
         return found

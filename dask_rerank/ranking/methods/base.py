@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from dask_rerank.arrays import Lists
 from dask_rerank.graph.stored import Graph
+from dask_rerank.knn.kinds import space_of
 from dask_rerank.knn.space import Space
 from dask_rerank.ranking.queries import Queries
 from dask_rerank.ranking.solver import Solver
@@ -43,13 +44,13 @@ class Method:
 
     @property
     def space(self) -> Space:
-        return Space(self.index.child("items"))
+        return space_of(self.index.child("items"))
 
     @property
     def spaces(self) -> list[Space]:
         """One for each descriptor. The first gives the positions and the plain order."""
         names = map(items_name, range(len(self.settings.descriptors)))
-        return [Space(self.index.child(name)) for name in names]
+        return [space_of(self.index.child(name)) for name in names]
 
     @property
     def graph(self) -> Graph:

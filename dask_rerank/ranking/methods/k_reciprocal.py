@@ -10,7 +10,7 @@ from dask_rerank.graph.stored import Graph
 from dask_rerank.kernels.best import Best
 from dask_rerank.kernels.overlap import shared_weights
 from dask_rerank.knn import geometry
-from dask_rerank.knn.measure import Rim, distances_to
+from dask_rerank.knn.measure import Rim
 from dask_rerank.ranking.methods.base import Method
 from dask_rerank.ranking.queries import ItemQueries, Queries
 from dask_rerank.ranking.solver import Solver
@@ -100,7 +100,7 @@ class KReciprocal(Method):
         """Squared, over the square of the query's largest."""
         encoded = queries.encoded(part)
         farthest = Rim(self.space, self._catalog).farthest(encoded)[:, None]
-        relative = distances_to(self.space, encoded, positions) / np.maximum(farthest, 1e-30)
+        relative = self.space.distances_to(encoded, positions) / np.maximum(farthest, 1e-30)
         return np.asarray(np.square(np.minimum(relative, 1e15)))
 
     def _reciprocal(self, queries: Queries, part: slice, k: int) -> Array:

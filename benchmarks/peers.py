@@ -1,0 +1,204 @@
+"""Neighbour searches and solvers beside other libraries, on the same cores in one run.
+
+Ours go through the Python interface and store their results. A peer whose time is the same for
+every query is timed on some of them and scaled. Give old builds of OpenBLAS the right
+OPENBLAS_CORETYPE, or faiss runs several times too slowly.
+"""
+
+import os
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+import zarr
+from scipy.sparse.linalg import cg
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from benchmarks.data import Mixture, fashion_mnist
+from benchmarks.harness import table
+from dask_rerank import Index, neighbor_graph, write_neighbors
+
+K = 50
+_HEADER = ("Work", "Peer", "Its seconds", "Ours", "Ratio", "Its recall, %", "Ours")
+_ALPHA = 1 / 1.1
+
+
+def _timed(call: Callable[[], object]) -> tuple[float, object]:
+    started = time.perf_counter()
+    found = call()
+    return time.perf_counter() - started, found
+
+
+def _shared(found: np.ndarray, truth: np.ndarray) -> float:
+    return float(100 * np.mean([np.isin(b, a).mean() for a, b in zip(found, truth, strict=False)]))
+
+
+def _ours(items: np.ndarray, out: Path, **settings: object) -> tuple[float, np.ndarray]:
+    write_neighbors(items[:3000], out, K, **settings)  # loads the kernels
+    seconds, _ = _timed(partial(write_neighbors, items, out, K, **settings))
+    return seconds, zarr.open_group(out, mode="r")["indices"][:2000]
+
+
+def _flat(items: np.ndarray, queries: int, metric: str = "l2") -> tuple[float, np.ndarray]:
+    import faiss
+
+    kinds = {"l2": faiss.METRIC_L2, "cosine": faiss.METRIC_INNER_PRODUCT, "l1": faiss.METRIC_L1}
+    items = items.astype(np.float32)
+    if metric == "cosine":
+        faiss.normalize_L2(items)
+    index = faiss.IndexFlat(items.shape[1], kinds.get(metric, faiss.METRIC_Lp))
+    index.metric_arg = 0.5
+    index.add(items)
+    seconds, (_, found) = _timed(partial(index.search, items[:queries], K + 1))
+    return seconds * len(items) / queries, found[:, 1:]
+
+
+def _divergences(items: np.ndarray, queries: int, _: str) -> tuple[float, np.ndarray]:
+    """As one matrix product, which is NumPy at its best."""
+    shares = items / items.sum(axis=1, keepdims=True) + np.float32(1e-10)
+    logs = np.log(shares)
+    own, columns = np.sum(shares * logs, axis=1), np.hstack([logs, shares])
+
+    def block(first: int) -> np.ndarray:
+        rows = slice(first, first + 250)
+        sums = own - np.hstack([shares[rows], logs[rows]]) @ columns.T
+        return np.argpartition(sums, K, axis=1)[:, : K + 1]
+
+    seconds, found = _timed(lambda: np.vstack([block(n) for n in range(0, queries, 250)]))
+    return seconds * len(items) / queries, found
+
+
+def exact(options: Namespace) -> None:
+    images = fashion_mnist(options.fashion)[0]
+    noise = np.random.default_rng(0).standard_normal((200_000, 128), np.float32)
+    cases = [
+        ("l2, Fashion-MNIST", images, "l2", _flat, 4096),
+        ("cosine, Fashion-MNIST", images, "cosine", _flat, 4096),
+        ("l2, 200,000 x 128 of noise", noise, "l2", _flat, 4096),
+        ("l1, Fashion-MNIST", images, "l1", _flat, 200),
+        ("l1, Fashion-MNIST as bytes", images.astype(np.uint8), "l1", _flat, 200),
+        ("l0.5, 10,000 of Fashion-MNIST", images[:10_000], "l0.5", _flat, 60),
+        ("kld, 10,000 of Fashion-MNIST", images[:10_000], "kld", _divergences, 2000),
+    ]
+
+    def rows() -> Iterator[tuple]:
+        for name, items, metric, peer, queries in cases:
+            theirs, truth = peer(items, queries, metric)
+            ours, found = _ours(items, options.scratch / "out", metric=metric, exact=True)
+            library = "faiss flat" if peer is _flat else "NumPy"
+            yield name, library, theirs, ours, theirs / ours, _shared(truth, found)
+
+    table(f"Exact search for {K} neighbours", (*_HEADER[:5], "Same neighbours, %"), rows())
+    print([(pool["prefix"], pool.get("architecture")) for pool in threadpool_info()])
+
+
+def _rivals(items: np.ndarray, truth: np.ndarray) -> Iterator[tuple[str, float, float]]:
+    """pynndescent's defaults, and then each library's first setting that reaches 99%."""
+    import faiss
+    from pynndescent import NNDescent
+
+    def descent(rows: np.ndarray, **settings: object) -> np.ndarray:
+        return NNDescent(rows, n_neighbors=K + 1, **settings).neighbor_graph[0]
+
+    descent(items[:20_000], n_iters=1)  # compiles
+    seconds, found = _timed(partial(descent, items))
+    yield "pynndescent", seconds, _shared(found, truth)
+    for iterations in range(1, 12):
+        seconds, found = _timed(partial(descent, items, n_iters=iterations))
+        if (recall := _shared(found, truth)) >= 99:
+            yield f"pynndescent, n_iters={iterations}", seconds, recall
+            break
+    for layout, effort in ((f"IVF{len(items) // 240},Flat", "nprobe"), ("HNSW16", "efSearch")):
+        index = faiss.index_factory(items.shape[1], layout)
+        building, _ = _timed(lambda index=index: (index.train(items[::4]), index.add(items)))
+        for value in np.unique(np.geomspace(4, 2048, 46).astype(int)).tolist():
+            faiss.ParameterSpace().set_index_parameter(index, effort, value)
+            seconds, (_, found) = _timed(partial(index.search, items[: len(truth)], K + 1))
+            if (recall := _shared(found, truth)) >= 99:
+                searching = seconds * len(items) / len(truth)
+                yield f"faiss {layout}, {effort}={value}", building + searching, recall
+                break
+
+
+def _sets(options: Namespace) -> Iterator[tuple[str, np.ndarray]]:
+    """Fashion-MNIST stands for the size 60,000, and the mixture for any other."""
+    for count in options.items:
+        if count == 60_000:
+            yield "Fashion-MNIST", fashion_mnist(options.fashion)[0]
+        else:
+            yield f"Mixture of {count:,}", Mixture(count).draw(count, np.random.default_rng(1))
+
+
+def approximate(options: Namespace) -> None:
+    def rows() -> Iterator[tuple]:
+        for name, items in _sets(options):
+            truth = _flat(items, 1000)[1]
+            ours, found = _ours(items, options.scratch / "out", exact=False)
+            for peer, theirs, recall in _rivals(items, truth):
+                yield name, peer, theirs, ours, theirs / ours, recall, _shared(found, truth)
+
+    table(f"Approximate search for {K} neighbours", _HEADER, rows())
+
+
+def _conjugate_gradients(index: Index, queries: np.ndarray) -> tuple[float, np.ndarray]:
+    """Seconds a query with every core busy, and each query's top 100."""
+    weights = neighbor_graph(index, values="affinity")
+    scales = scipy.sparse.diags_array(weights.sum(axis=1).clip(1e-300) ** -0.5)
+    system = scipy.sparse.eye_array(len(index)) - _ALPHA * scales @ weights @ scales
+    system = scipy.sparse.csr_array(system, dtype=np.float32)
+
+    def solve(query: int) -> np.ndarray:
+        seed = np.eye(1, len(index), query, np.float32)[0]
+        scores = cg(system, seed, rtol=1e-6)[0]
+        return np.argpartition(-np.where(seed > 0, 0, scores), 100)[:100]
+
+    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
+        seconds, found = _timed(lambda: np.array(list(pool.map(solve, queries))))
+    return seconds / len(queries), found
+
+
+def solvers(options: Namespace) -> None:
+    out = options.scratch / "out"
+
+    def rows() -> Iterator[tuple]:
+        for name, items in _sets(options):
+            count = len(items)
+            asked = np.random.default_rng(0).choice(count, max(32, 25_000_000 // count), False)
+            indexes = {
+                m: Index.build(items, options.scratch / m, method=m) for m in ("mr", "trusted")
+            }
+            theirs, truth = _conjugate_gradients(indexes["mr"], asked)
+            for solver in ("local", "global"):  # loads the kernels
+                indexes["mr"].search(items[:1], top=1, solver=solver)
+            local = _timed(partial(indexes["mr"].write_results, out))[0] / count
+            found = zarr.open_group(out, mode="r")["indices"].oindex[asked]
+            yield (
+                name,
+                "`mr`",
+                "SciPy CG",
+                1e6 * theirs,
+                1e6 * local,
+                theirs / local,
+                _shared(found, truth),
+            )
+            whole, found = _timed(partial(indexes["mr"].search, only=asked, solver="global"))
+            whole /= len(asked)
+            yield (
+                name,
+                "`mr`, global",
+                "SciPy CG",
+                1e6 * theirs,
+                1e6 * whole,
+                theirs / whole,
+                _shared(found.indices, truth),
+            )
+            trusted = _timed(partial(indexes["trusted"].write_results, out))[0] / count
+            yield name, "`trusted`", "our `mr`", 1e6 * local, 1e6 * trusted, local / trusted, ""
+
+    header = ("Data", "Work", "Peer", "Its µs a query", "Ours", "Ratio", "Same top 100, %")
+    table("Ranking on a built index", header, rows())

@@ -1,0 +1,63 @@
+"""Sparse rows give what the same numbers give when dense."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+from dask_rerank import Index, RerankError, rerank, run
+from tests import oracle
+from tests.support import bags_of_words, read_results, shared
+
+BAGS = bags_of_words(340, 900, 20)
+NEW, ITEMS = BAGS[:40], BAGS[40:]
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "l1"])
+@pytest.mark.parametrize("unit", [1, 1e-20])
+def test_neighbors_and_distances_equal_brute_force(metric, unit, monkeypatch, tmp_path):
+    monkeypatch.setattr("dask_rerank.knn.sparse._BLOCK_ENTRIES", 512)
+    items = ITEMS.toarray().astype(float) * unit
+    items[5], items[6:8] = items[4], 0
+    for new in (None, NEW.astype(float) * unit):
+        sparse = scipy.sparse.coo_array(items)
+        options = {"queries": new, "metric": metric, "method": "plain", "top": 130}
+        assert "sparse" in run(sparse, None, dry_run=True, **options)["engine"]
+        run(sparse, tmp_path / "out", **options)
+        true = oracle.distances(items, None if new is None else new.toarray(), metric)
+        close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-12 * true[0, -1])
+        scores, indices = read_results(tmp_path / "out")
+        close(-scores, np.sort(true)[:, :130])
+        stored = read_results(tmp_path / "out", "distances")[0]
+        expected = np.take_along_axis(true, indices, axis=1)
+        close(stored, expected)
+
+
+@pytest.mark.parametrize("method", ["auto", "trusted", "k-reciprocal"])
+def test_an_index_ranks_as_a_dense_one(method, tmp_path):
+    index = Index.build(ITEMS, tmp_path / "index", method=method, metric="cosine")
+    dense = Index.build(ITEMS.toarray(), tmp_path / "dense", method=method, metric="cosine")
+    for new in (None, NEW):
+        assert shared(index.search(new, top=20).indices, dense.search(new, top=20).indices) >= 0.98
+    assert index.verify()
+    if method != "k-reciprocal":
+        with pytest.raises(RerankError, match="sparse rows cannot be updated"):
+            index.update(NEW)
+
+
+def test_files_and_faults(tmp_path):
+    scipy.sparse.save_npz(tmp_path / "bags.npz", ITEMS)
+    scipy.io.savemat(tmp_path / "bags.mat", {"X": ITEMS.T})
+    expected = rerank(ITEMS, top=5).indices
+    for path in ("bags.npz", "bags.mat:X.T"):
+        np.testing.assert_array_equal(rerank(f"{tmp_path}/{path}", top=5).indices, expected)
+    broken = ITEMS.copy()
+    broken.data[broken.indptr[9]] = np.inf
+    with pytest.raises(RerankError, match=r"row 9 .* infinity"):
+        rerank(broken)
+    broken.indices[0] = 900
+    scipy.sparse.save_npz(tmp_path / "broken.npz", broken)
+    with pytest.raises(RerankError, match="no valid sparse matrix"):
+        rerank(tmp_path / "broken.npz")
