@@ -12,6 +12,7 @@ from benchmarks import (
     readers,
     robustness,
     scale,
+    shapes,
     trusted,
     updates,
     writers,
@@ -39,6 +40,9 @@ BENCHMARKS = {
     "exact": peers.exact,
     "approximate": peers.approximate,
     "solvers": peers.solvers,
+    "queries": peers.new_queries,
+    "workers": shapes.workers,
+    "shapes": shapes.main,
     "readers": readers.main,
     "writers": writers.main,
 }

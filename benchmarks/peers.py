@@ -26,6 +26,9 @@ from dask_rerank import Index, neighbor_graph, write_neighbors
 K = 50
 _HEADER = ("Work", "Peer", "Its seconds", "Ours", "Ratio", "Its recall, %", "Ours")
 _ALPHA = 1 / 1.1
+_SMALL = 100_000  # past it, what takes many minutes is left out
+
+Rival = tuple[str, float, float]  # its name, seconds and recall
 
 
 def _timed(call: Callable[[], object]) -> tuple[float, object]:
@@ -97,32 +100,58 @@ def exact(options: Namespace) -> None:
     print([(pool["prefix"], pool.get("architecture")) for pool in threadpool_info()])
 
 
-def _rivals(items: np.ndarray, truth: np.ndarray) -> Iterator[tuple[str, float, float]]:
-    """pynndescent's defaults, and then each library's first setting that reaches 99%."""
-    import faiss
+def _descent(items: np.ndarray, truth: np.ndarray, patience: float) -> Iterator[Rival]:
+    """The defaults, and then the fewest iterations that reach 99% or exhaust our patience."""
     from pynndescent import NNDescent
+    from pynndescent.out_of_core import build_knn_graph
 
-    def descent(rows: np.ndarray, **settings: object) -> np.ndarray:
+    def descend(rows: np.ndarray, **settings: object) -> np.ndarray:
         return NNDescent(rows, n_neighbors=K + 1, **settings).neighbor_graph[0]
 
-    descent(items[:20_000], n_iters=1)  # compiles
-    seconds, found = _timed(partial(descent, items))
+    descend(items[:20_000], n_iters=1)  # compiles
+    seconds, found = _timed(partial(descend, items))
     yield "pynndescent", seconds, _shared(found, truth)
     for iterations in range(1, 12):
-        seconds, found = _timed(partial(descent, items, n_iters=iterations))
-        if (recall := _shared(found, truth)) >= 99:
-            yield f"pynndescent, n_iters={iterations}", seconds, recall
+        seconds, found = _timed(partial(descend, items, n_iters=iterations))
+        if _shared(found, truth) >= 99 or seconds > patience:
+            yield f"pynndescent, n_iters={iterations}", seconds, _shared(found, truth)
             break
-    for layout, effort in ((f"IVF{len(items) // 240},Flat", "nprobe"), ("HNSW16", "efSearch")):
-        index = faiss.index_factory(items.shape[1], layout)
-        building, _ = _timed(lambda index=index: (index.train(items[::4]), index.add(items)))
-        for value in np.unique(np.geomspace(4, 2048, 46).astype(int)).tolist():
-            faiss.ParameterSpace().set_index_parameter(index, effort, value)
-            seconds, (_, found) = _timed(partial(index.search, items[: len(truth)], K + 1))
-            if (recall := _shared(found, truth)) >= 99:
-                searching = seconds * len(items) / len(truth)
-                yield f"faiss {layout}, {effort}={value}", building + searching, recall
-                break
+    if len(items) <= _SMALL:
+        build = partial(build_knn_graph, n_neighbors=K + 1, memory_budget_rows=len(items) // 2)
+        build(items[:10_000], memory_budget_rows=5000)
+        seconds, found = _timed(partial(build, items))
+        yield "pynndescent, out of core", seconds, _shared(found[0], truth)
+
+
+def faiss_at_recall(
+    items: np.ndarray, queries: np.ndarray, truth: np.ndarray, layout: str, patience: float = 1e9
+) -> tuple[str, float, float, float]:
+    """The least effort that finds 99%: its name, seconds to build, seconds a query, and recall."""
+    import faiss
+
+    index = faiss.index_factory(items.shape[1], layout)
+    building = _timed(partial(index.train, items[::4]))[0]
+    for part in np.array_split(items, 20):
+        building += _timed(partial(index.add, part))[0]
+        if building > patience:
+            return f"faiss {layout}, stopped while building", building, 0, np.nan
+    effort = "nprobe" if layout.startswith("IVF") else "efSearch"
+    search = partial(index.search, k=truth.shape[1] + 1)
+    for value in np.unique(np.geomspace(4, 2048, 46).astype(int)).tolist():
+        faiss.ParameterSpace().set_index_parameter(index, effort, value)
+        if (recall := _shared(search(queries[: len(truth)])[1], truth)) >= 99:
+            break
+    seconds = _timed(partial(search, queries))[0] / len(queries)
+    return f"faiss {layout}, {effort}={value}", building, seconds, recall
+
+
+def _rivals(items: np.ndarray, truth: np.ndarray, patience: float) -> Iterator[Rival]:
+    yield from _descent(items, truth, patience)
+    for layout in (f"IVF{len(items) // 240},Flat", "HNSW16"):
+        name, building, query, recall = faiss_at_recall(
+            items, items[:4000], truth, layout, patience
+        )
+        yield name, building + query * len(items), recall
 
 
 def _sets(options: Namespace) -> Iterator[tuple[str, np.ndarray]]:
@@ -137,9 +166,9 @@ def _sets(options: Namespace) -> Iterator[tuple[str, np.ndarray]]:
 def approximate(options: Namespace) -> None:
     def rows() -> Iterator[tuple]:
         for name, items in _sets(options):
-            truth = _flat(items, 1000)[1]
+            truth = _flat(items, 500)[1]
             ours, found = _ours(items, options.scratch / "out", exact=False)
-            for peer, theirs, recall in _rivals(items, truth):
+            for peer, theirs, recall in _rivals(items, truth, 3 * ours):
                 yield name, peer, theirs, ours, theirs / ours, recall, _shared(found, truth)
 
     table(f"Approximate search for {K} neighbours", _HEADER, rows())
@@ -165,40 +194,48 @@ def _conjugate_gradients(index: Index, queries: np.ndarray) -> tuple[float, np.n
 def solvers(options: Namespace) -> None:
     out = options.scratch / "out"
 
-    def rows() -> Iterator[tuple]:
-        for name, items in _sets(options):
-            count = len(items)
-            asked = np.random.default_rng(0).choice(count, max(32, 25_000_000 // count), False)
-            indexes = {
-                m: Index.build(items, options.scratch / m, method=m) for m in ("mr", "trusted")
-            }
-            theirs, truth = _conjugate_gradients(indexes["mr"], asked)
-            for solver in ("local", "global"):  # loads the kernels
-                indexes["mr"].search(items[:1], top=1, solver=solver)
-            local = _timed(partial(indexes["mr"].write_results, out))[0] / count
-            found = zarr.open_group(out, mode="r")["indices"].oindex[asked]
-            yield (
-                name,
-                "`mr`",
-                "SciPy CG",
-                1e6 * theirs,
-                1e6 * local,
-                theirs / local,
-                _shared(found, truth),
-            )
-            whole, found = _timed(partial(indexes["mr"].search, only=asked, solver="global"))
-            whole /= len(asked)
-            yield (
-                name,
-                "`mr`, global",
-                "SciPy CG",
-                1e6 * theirs,
-                1e6 * whole,
-                theirs / whole,
-                _shared(found.indices, truth),
-            )
-            trusted = _timed(partial(indexes["trusted"].write_results, out))[0] / count
-            yield name, "`trusted`", "our `mr`", 1e6 * local, 1e6 * trusted, local / trusted, ""
+    def every_item(index: Index) -> float:
+        return _timed(partial(index.write_results, out))[0] / len(index)
+
+    def rows(name: str, items: np.ndarray) -> Iterator[tuple]:
+        asked = np.random.default_rng(0).choice(len(items), 32 + 25_000_000 // len(items), False)
+        index = Index.build(items, options.scratch / "index", method="mr")
+        theirs, truth = _conjugate_gradients(index, asked)
+        for solver in ("local", "global"):  # loads the kernels
+            index.search(items[:1], top=1, solver=solver)
+        local, found = every_item(index), zarr.open_group(out, mode="r")["indices"].oindex[asked]
+        yield name, "`mr`", "SciPy CG", theirs, local, _shared(found, truth)
+        seconds, found = _timed(partial(index.search, only=asked, solver="global"))
+        yield name, "global", "SciPy CG", theirs, seconds / len(asked), _shared(found[1], truth)
+        if len(items) <= _SMALL:
+            index = Index.build(items, options.scratch / "index", method="trusted")
+            yield name, "`trusted`", "our `mr`", local, every_item(index), ""
 
     header = ("Data", "Work", "Peer", "Its µs a query", "Ours", "Ratio", "Same top 100, %")
-    table("Ranking on a built index", header, rows())
+    found = (
+        (*names, round(1e6 * theirs), round(1e6 * ours), theirs / ours, same)
+        for data in _sets(options)
+        for *names, theirs, ours, same in rows(*data)
+    )
+    table("Ranking on a built index", header, found)
+
+
+def new_queries(options: Namespace) -> None:
+    import faiss
+
+    count = options.items[-1]
+    items, queries = (Mixture(count).draw(n, np.random.default_rng(n)) for n in (count, 10_000))
+    truth = faiss.knn(queries[:500], items, 100)[1]
+    peer, _, theirs, _ = faiss_at_recall(items, queries, truth, f"IVF{count // 240},Flat")
+    index = Index.build(items, options.scratch / "index")
+    index.search(queries[:300])  # loads the kernels
+    ours = _timed(partial(index.search, queries))[0]
+    singles = [1e3 * _timed(partial(index.search, row[None]))[0] for row in queries[:600]]
+    rows = [
+        (f"10,000 queries, {peer}: seconds", theirs * len(queries)),
+        ("The same, searched and re-ranked by us", ours),
+        ("One query, ms: median of the first 20", float(np.median(singles[:20]))),
+        ("Median of the last 200 of 600", float(np.median(singles[-200:]))),
+        ("Their 95th percentile", float(np.percentile(singles[-200:], 95))),
+    ]
+    table(f"New queries on an open index of {count:,} items, top 100", ("Figure", "Value"), rows)
