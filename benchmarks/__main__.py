@@ -50,16 +50,19 @@ BENCHMARKS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("name", nargs="?", choices=BENCHMARKS, default="fashion")
+    parser.add_argument("names", nargs="*", default=["fashion"], help=", ".join(BENCHMARKS))
     parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--data", type=Path, help="holds suite/*.npz, papers/*.npz and peers.csv")
     parser.add_argument("--items", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--method", default="auto", help="for the updates benchmark")
     parser.add_argument("--s3", help="an s3:// prefix to write features to")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        options.scratch = Path(scratch)
-        BENCHMARKS[options.name](options)
+    for unknown in set(options.names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {unknown}")
+    for name in options.names:
+        with tempfile.TemporaryDirectory() as scratch:
+            options.scratch = Path(scratch)
+            BENCHMARKS[name](options)
 
 
 if __name__ == "__main__":

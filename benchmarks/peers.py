@@ -97,6 +97,9 @@ def exact(options: Namespace) -> None:
             yield name, library, theirs, ours, theirs / ours, _shared(truth, found)
 
     table(f"Exact search for {K} neighbours", (*_HEADER[:5], "Same neighbours, %"), rows())
+    square = noise.reshape(-1, 3200)[:3200]
+    rate = len(square) ** 3 / min(_timed(lambda: square @ square)[0] for _ in range(3))
+    print(f"\nFloat32 GEMM: {rate / 1e9:.0f} G multiply-adds a second")
     print([(pool["prefix"], pool.get("architecture")) for pool in threadpool_info()])
 
 

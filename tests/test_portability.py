@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from dask_rerank import rerank
+from dask_rerank.kernels.compiler import CPU_FEATURES
 from tests.support import ROOT, clustered, run_process, save_npy, shared
 
 JOBS = [
@@ -29,6 +30,17 @@ def test_kernels_agree_on_a_processor_without_wide_vectors(tmp_path):
     run_process(sys.executable, "-c", SCRIPT, cwd=tmp_path, env=generic)
     for job, found in zip(JOBS, np.load(tmp_path / "found.npy"), strict=True):
         assert shared(found, rerank(items, top=20, **job).indices) >= 0.995, job
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2,+fma,+bmi")])
+def test_the_kernels_tests_pass_on_other_processors(name, features):
+    if features and "+avx2" not in CPU_FEATURES:
+        pytest.skip("this processor lacks AVX2")
+    files = ("sieve", "exact_neighbors", "closed_form", "auto")
+    other = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    tests = (f"tests/test_{file}.py" for file in files)
+    run_process(sys.executable, "-m", "pytest", *tests, cwd=ROOT, env=other)
 
 
 def wheel(folder):

@@ -69,7 +69,7 @@ class NeighborLists:
                 f"{values.dtype} {values.shape}"
             )
         length, parts = length or ids.shape[1], [ids, *([] if values is None else [values])]
-        reader = _Reader(ids, values, self.similarity, items or len(ids), length)
+        reader = _Reader(ids, values, self.similarity, items or len(ids), length, not items)
         place = None if any(part.is_held for part in parts) else ids.place
         return replace(
             Source.in_rows(ids.name, reader, (len(ids), 2 * length), float, place),
@@ -88,6 +88,7 @@ class _Reader:
     similarity: bool
     items: int
     length: int
+    are_items: bool
 
     def __getitem__(self, rows: slice) -> Array:
         ids, first = self.ids.read(rows).astype(np.int64), rows.start or 0
@@ -96,7 +97,9 @@ class _Reader:
         outside = (ids < PADDING) | (ids >= self.items)
         _refuse(self.ids, first, outside, f"names a row outside 0 to {self.items - 1:,}")
         _refuse(self.ids, first, repeats, "names an item twice")
-        _refuse(self.ids, first, ids[:, :1] == PADDING, "has no neighbour")
+        own = first + np.arange(len(ids))[:, None] if self.are_items else PADDING
+        is_alone = np.all((ids == PADDING) | (ids == own), axis=1, keepdims=True)
+        _refuse(self.ids, first, is_alone & (self.items > 1), "has no neighbour")
         if self.values is None:
             distances = -((1.0 + np.indices(ids.shape)[1]) ** (1 / _DIMENSIONS))
         else:

@@ -65,5 +65,5 @@ class Restriction:
 
 def _by_distance(queries: Queries, members: Array) -> Lists:
     positions = np.where(members == queries.own[:, None], -1, members)
-    distances = queries.distances(positions)
+    distances = np.nan_to_num(queries.distances(positions), nan=np.finfo(np.float32).max)
     return Lists(positions, -distances).reordered(np.argsort(distances, axis=1, kind="stable"))

@@ -107,6 +107,7 @@ def changed(field, value):
     [
         (changed("indices", 400), {}, "row 7 .* outside 0 to 399"),
         (changed("indices", LISTS.indices[7, 2]), {}, "row 7 .* twice"),
+        (NeighborLists([[0, 1], [1, -1], [2, 0]]), {}, "row 1 .* no neighbour"),
         (changed("distances", np.nan), {}, "row 7 .* NaN"),
         (NeighborLists(LISTS.indices, -LISTS.distances), {}, "need --similarity"),
         (NeighborLists(LISTS.indices, 9 - LISTS.distances, True), {}, "above 1"),
