@@ -12,6 +12,7 @@ from dask_rerank.storage.catalog import Catalog
 _DEEPER = 4
 _LEAST_DEPTH = 1024  # the method's own order counts at least this far down
 _BATCH_ENTRIES = 2**19
+_UNKNOWN = 1e38  # a distance that given lists lack
 
 
 @dataclass(frozen=True)
@@ -65,5 +66,5 @@ class Restriction:
 
 def _by_distance(queries: Queries, members: Array) -> Lists:
     positions = np.where(members == queries.own[:, None], -1, members)
-    distances = np.nan_to_num(queries.distances(positions), nan=np.finfo(np.float32).max)
+    distances = np.nan_to_num(queries.distances(positions), nan=_UNKNOWN)
     return Lists(positions, -distances).reordered(np.argsort(distances, axis=1, kind="stable"))
