@@ -11,6 +11,8 @@ from dask_rerank.kernels.distances import add_term
 from dask_rerank.kernels.simd import LANES, lanes_above, load, lowest_bit, splat, store, where_above
 from dask_rerank.kernels.tile import ABSOLUTES, SQUARES
 
+_PAST = np.int32(2**31 - 1)  # every column
+
 
 class Rows(NamedTuple):
     """Compressed rows, whose columns ascend."""
@@ -76,3 +78,22 @@ def scan_sparse(
                     bounds[lane] = best.bounds[start + lane]
         for entry in range(queries.starts[start], queries.starts[start + count]):
             store(table, queries.columns[entry], splat(0))
+
+
+@kernel
+def measure_sparse_pairs(
+    term: int, items: Rows, queries: Rows, rows: Array, askers: Array, found: Array
+) -> None:
+    """Between each of ``items[rows]`` and its own one of ``queries[askers]``, by merging them."""
+    for pair in range(len(rows)):
+        left, left_end = items.starts[rows[pair]], items.starts[rows[pair] + 1]
+        right, right_end = queries.starts[askers[pair]], queries.starts[askers[pair] + 1]
+        total = 0.0
+        while left < left_end or right < right_end:
+            ours = items.columns[np.uint64(left)] if left < left_end else _PAST
+            theirs = queries.columns[np.uint64(right)] if right < right_end else _PAST
+            value = items.values[np.uint64(left)] if ours <= theirs else np.float32(0)
+            value -= queries.values[np.uint64(right)] if theirs <= ours else np.float32(0)
+            total += value * value if term == SQUARES else abs(value)
+            left, right = left + (ours <= theirs), right + (theirs <= ours)
+        found[pair] = total

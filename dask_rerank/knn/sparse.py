@@ -8,12 +8,11 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, vstack
 from xxhash import xxh3_128
 
-from dask_rerank.arrays import Array, Lists, indices_of, power_of_two, spans
+from dask_rerank.arrays import Array, Lists, indices_of, power_of_two
 from dask_rerank.errors import InputError
 from dask_rerank.kernels.best import Best
 from dask_rerank.kernels.grouping import group_by
-from dask_rerank.kernels.sparse import Rows, scan_sparse, spread_table
-from dask_rerank.kernels.tile import SQUARES
+from dask_rerank.kernels.sparse import Rows, measure_sparse_pairs, scan_sparse, spread_table
 from dask_rerank.knn import geometry
 from dask_rerank.knn.arrangement import arrange, rearrange
 from dask_rerank.knn.lists import create_lists
@@ -80,6 +79,11 @@ def _unit_rows(matrix: Any, rows: Array) -> Any:
 class SparseSpace(Space):
     """Its encoded queries may be sparse or dense."""
 
+    @property
+    def batch_rows(self) -> int:
+        """Queries that are held sparse; new ones come dense, and in smaller batches."""
+        return 4 * self.items["ends"].chunk_rows
+
     def encoded(self, positions: Array, *, cached: bool = True) -> Any:
         return self.take_rows(self.items["rows"].take(positions))
 
@@ -100,10 +104,13 @@ class SparseSpace(Space):
 
     def distances_to(self, queries: Any, positions: Array) -> Array:
         rows, sums = self.items["rows"].take(positions).ravel(), np.empty(positions.size, "f4")
-        queries, term = csr_array(queries), METRICS[self.encoding.metric].term
-        for part in spans(len(rows), 4 * self.items["ends"].chunk_rows):
-            apart = self.take_rows(rows[part]) - queries[indices_of(part) // positions.shape[1]]
-            sums[part] = (apart * apart if term == SQUARES else abs(apart)).sum(axis=1)
+        asked, term = Rows.of(csr_array(queries)), METRICS[self.encoding.metric].term
+        step = self.items["ends"].chunk_rows
+        numbers, starts, order = group_by(rows // step)
+        for number, chosen in zip(numbers.tolist(), np.split(order, starts[1:-1]), strict=False):
+            pairs, found = (rows[chosen] % step, chosen // positions.shape[1]), sums[chosen]
+            measure_sparse_pairs(term, self._block(number), asked, *pairs, found)
+            sums[chosen] = found
         distances = self.encoding.distances(sums.reshape(positions.shape))
         return np.where(positions >= 0, distances, np.float32(np.inf))
 
