@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import pytest
 
-from dask_rerank import Index, RerankError, evaluate, export, rerank, show
+from dask_rerank import Index, RerankError, evaluate, export, report, rerank, show
 from tests.support import labelled_clusters, read_results, shared
 
 POINTS, LABELS = labelled_clusters(440)
@@ -87,6 +87,8 @@ def test_columns_of_the_data_are_joined_and_never_features(cli, tmp_path):
     )
     with pytest.raises(RerankError, match="names id -1"):
         evaluate(tmp_path / "out", LABELS[40:])
+    with pytest.raises(RerankError, match="restricted lists cannot be scored"):
+        report(tmp_path / "out", tmp_path / "report.html", labels=LABELS[40:])
 
 
 @pytest.mark.parametrize(

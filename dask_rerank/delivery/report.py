@@ -65,6 +65,8 @@ def report(
     path, listing = path_on_disk(out), Listing.open(results)
     if not listing.top:
         raise InputError(f"the lists of {listing.catalog.folder} are empty")
+    if judging and listing.catalog.facts.get("restricted"):
+        raise SettingsError("restricted lists cannot be scored beside plain ones; give no labels")
     origins = Origins.open(listing, data, index, queries, truth_sources(judging))
     pictures = _open_pictures(listing, images, query_images)
     inputs = [listing.catalog.folder, *origins.places, *(judging.places if judging else ())]
