@@ -88,7 +88,7 @@ def measure_sparse_pairs(
     for pair in range(len(rows)):
         left, left_end = items.starts[rows[pair]], items.starts[rows[pair] + 1]
         right, right_end = queries.starts[askers[pair]], queries.starts[askers[pair] + 1]
-        total = 0.0
+        total: Any = 0.0
         while left < left_end or right < right_end:
             ours = items.columns[np.uint64(left)] if left < left_end else _PAST
             theirs = queries.columns[np.uint64(right)] if right < right_end else _PAST
