@@ -59,9 +59,14 @@ def root(
 @app.command()
 def demo() -> None:
     """Re-rank scikit-learn's 1,797 digit images, and show the gain."""
-    from sklearn.datasets import load_digits
+    from importlib.metadata import distribution
 
-    images, labels = load_digits(return_X_y=True)
+    import numpy as np
+
+    # Read from scikit-learn's file, because importing it takes as long as the whole job.
+    path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(path), int, delimiter=",")
+    images, labels = table[:, :-1], table[:, -1]
     with show_progress() as progress:
         record = dask_rerank.run(images, None, labels=labels, top=1000, progress=progress)
     summaries.results(record)
