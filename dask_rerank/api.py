@@ -29,6 +29,7 @@ from dask_rerank.settings import (
     Top,
     check_choice,
     check_count,
+    refuse_unknown,
 )
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Location
@@ -286,11 +287,6 @@ def convert(
         return converting.convert(
             session, source, out, classes[0] if classes else None, label_order
         )
-
-
-def refuse_unknown(options: dict[str, Any]) -> None:
-    if options:
-        raise TypeError(f"unexpected keyword argument {next(iter(options))!r}")
 
 
 def read_arrays(results: Catalog | None, values: str = "scores") -> tuple[Array, Array]:

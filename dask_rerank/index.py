@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from dask_rerank.api import Results, read_arrays, refuse_unknown
+from dask_rerank.api import Results, read_arrays
 from dask_rerank.arrays import Array
 from dask_rerank.errors import DamagedError, InputError, SettingsError
 from dask_rerank.evaluation.truth import Scope
@@ -21,7 +21,15 @@ from dask_rerank.pipeline.selection import Selection
 from dask_rerank.pipeline.session import Record, Session, open_session
 from dask_rerank.pipeline.update import Change, update_index
 from dask_rerank.runtime.runner import Progress
-from dask_rerank.settings import DEFAULT_TOP, Resources, Settings, SolverName, Top, check_count
+from dask_rerank.settings import (
+    DEFAULT_TOP,
+    Resources,
+    Settings,
+    SolverName,
+    Top,
+    check_count,
+    refuse_unknown,
+)
 from dask_rerank.storage.folder import Folder, Location
 from dask_rerank.storage.versions import FORMAT, Retention, Versions
 

@@ -62,6 +62,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def refuse_unknown(options: dict[str, Any]) -> None:
+    if options:
+        raise TypeError(f"unexpected keyword argument {next(iter(options))!r}")
+
+
 def check_choice(name: str, value: object, choices: Any) -> None:
     if value not in get_args(choices):
         allowed = ", ".join(get_args(choices))

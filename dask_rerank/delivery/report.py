@@ -20,7 +20,7 @@ from dask_rerank.formats.own_files import check_replaceable
 from dask_rerank.pipeline.judging import Judging, truth_sources
 from dask_rerank.pipeline.session import Record, open_session
 from dask_rerank.runtime.runner import Progress
-from dask_rerank.settings import Resources, check_count
+from dask_rerank.settings import Resources, check_count, refuse_unknown
 from dask_rerank.storage.folder import Folder, Location
 from dask_rerank.storage.ownership import check_apart
 
@@ -60,8 +60,7 @@ def report(
     if truth.get("per_query") is not None:
         raise SettingsError("a report scores a sample; for each query's values, use `evaluate`")
     judging = Judging.taken_from(truth)
-    for name in truth:
-        raise TypeError(f"unexpected keyword argument {name!r}")
+    refuse_unknown(truth)
     path, listing = path_on_disk(out), Listing.open(results)
     if not listing.top:
         raise InputError(f"the lists of {listing.catalog.folder} are empty")

@@ -12,10 +12,10 @@ from dask_rerank.arrays import Array, indices_of, spans
 from dask_rerank.knn import geometry
 from dask_rerank.knn.layout import create_rows, store_vectors
 from dask_rerank.knn.partition import Vectors
-from dask_rerank.runtime.gather import invert
+from dask_rerank.runtime.gather import invert, store_bucket
 from dask_rerank.runtime.runner import Job
 from dask_rerank.runtime.shuffle import Key, shuffle
-from dask_rerank.storage.buckets import Bucket, records_of
+from dask_rerank.storage.buckets import records_of
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.table import Table
 
@@ -47,7 +47,7 @@ def rearrange(job: Job, items: Catalog, read: Callable[[slice], Array], out: Tab
     dtype = np.dtype([("target", "i4"), ("value", out.dtype, out.shape[1:])])
     produce, key = partial(_placed, items["places"], read), Key("target", step, len(ranges))
     buckets = shuffle(job, f"store items/move-{name}", produce, ranges, dtype, key)
-    job.map(f"store items/store-{name}", partial(_store, out), zip(ranges, buckets, strict=True))
+    job.map(f"store items/store-{name}", partial(store_bucket, out), buckets)
     job.scratch("store items").delete_all()
 
 
@@ -82,7 +82,3 @@ def _numbered(sketch: Table, span: slice) -> Iterator[tuple[Array, Array]]:
 
 def _placed(places: Table, read: Callable[[slice], Array], span: slice) -> Iterator[Array]:
     yield records_of(target=places.read(span), value=read(span))
-
-
-def _store(out: Table, task: tuple[slice, Bucket]) -> None:
-    out.write(task[0].start, task[1].read_in_order("target")["value"])

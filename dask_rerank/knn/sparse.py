@@ -1,6 +1,6 @@
 """Sparse items, which are stored sparse and in the input's order, and searched exactly."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -62,7 +62,25 @@ class SparseItems:
 
     def store(self, job: Job, items: Catalog, length: int, seed: int) -> None:
         """Store the items and their neighbours."""
-        _store_sparse(job, items, self, length, seed)
+        items.facts |= {
+            "encoding": self.encoding.as_json(),
+            "effort": {"probes": None, "recall": 1.0},
+        }
+        (starts, columns, values), count = Rows.of(self.matrix), self.matrix.shape[0]
+        step = power_of_two(
+            _BLOCK_ENTRIES * count / (1 + len(values)), 16, geometry.block_rows(count)
+        )
+        items.create("ends", (count,), "int64", step).write(0, starts[1:])
+        for name, field in (("columns", columns), ("values", values)):
+            items.create(name, field.shape, field.dtype.name, _BLOCK_ENTRIES).write(0, field)
+        by_row = create_lists(Catalog(job.work / "by-row"), count, length)
+        find = partial(_store_span, SparseSpace(items), by_row)
+        job.map("find neighbors", find, geometry.task_spans(count, length) if by_row.length else ())
+        arrange(job, items, count, by_row.positions.read, seed)
+        lists = create_lists(items.child("neighbors"), count, length)
+        if lists.length:
+            rearrange(job, items, by_row.values.read, lists.values)
+            rearrange(job, items, partial(_renamed, SparseSpace(items), by_row), lists.positions)
 
 
 def _unit_rows(matrix: Any, rows: Array) -> Any:
@@ -133,23 +151,6 @@ class SparseSpace(Space):
             shape = len(block.starts) - 1, self.encoding.stored_width
             parts.append(csr_array(block[::-1], shape)[rows[chosen] % step])
         return vstack(parts, "csr")[np.argsort(order)]
-
-
-def _store_sparse(job: Job, items: Catalog, data: SparseItems, length: int, seed: int) -> None:
-    items.facts |= {"encoding": data.encoding.as_json(), "effort": {"probes": None, "recall": 1.0}}
-    (starts, columns, values), count = Rows.of(data.matrix), data.matrix.shape[0]
-    step = power_of_two(_BLOCK_ENTRIES * count / (1 + len(values)), 16, geometry.block_rows(count))
-    items.create("ends", (count,), "int64", step).write(0, starts[1:])
-    for name, field in (("columns", columns), ("values", values)):
-        items.create(name, field.shape, field.dtype.name, _BLOCK_ENTRIES).write(0, field)
-    by_row = create_lists(Catalog(job.work / "by-row"), count, length)
-    find = partial(_store_span, SparseSpace(replace(items, tables=dict(items.tables))), by_row)
-    job.map("find neighbors", find, geometry.task_spans(count, length) if by_row.length else ())
-    arrange(job, items, count, by_row.positions.read, seed)
-    lists = create_lists(items.child("neighbors"), count, length)
-    if lists.length:
-        rearrange(job, items, by_row.values.read, lists.values)
-        rearrange(job, items, partial(_renamed, SparseSpace(items), by_row), lists.positions)
 
 
 def _store_span(space: SparseSpace, lists: ListTables, span: slice) -> None:

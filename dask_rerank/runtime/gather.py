@@ -52,10 +52,11 @@ def _answer(source: Table, bucket: Bucket) -> Iterator[Array]:
 
 
 def _store(job: Job, step: str, out: Table, buckets: list[Bucket]) -> None:
-    job.map(f"{step}/store", partial(_store_bucket, out), buckets)
+    job.map(f"{step}/store", partial(store_bucket, out), buckets)
     job.scratch(step).delete_all()
 
 
-def _store_bucket(out: Table, bucket: Bucket) -> None:
+def store_bucket(out: Table, bucket: Bucket) -> None:
+    """Write the values of records whose targets are consecutive rows."""
     records = bucket.read_in_order("target")
     out.write(int(records["target"][0]), records["value"])
