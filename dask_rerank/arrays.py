@@ -78,6 +78,12 @@ def offsets_of(counts: Array | list[int]) -> Array:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
+def ranges_of(counts: Array | list[int]) -> Array:
+    """Where each of these consecutive runs starts and stops."""
+    starts = offsets_of(counts)
+    return np.stack([starts[:-1], starts[1:]], axis=1).astype(np.int32)
+
+
 def places_in(lists: Array, wanted: Array) -> Array:
     """The first column of ``lists[q]`` that holds each of ``wanted[q]``, or -1, as for padding."""
     queries, length = lists.shape

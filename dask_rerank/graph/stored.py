@@ -17,6 +17,7 @@ from dask_rerank.storage.catalog import Catalog
 
 EDGE_BYTES = 8
 _EDGE_CHUNK_PER_ROW = 16
+_NEGLIGIBLE = 1e-4  # of a block's weight: less than one item's
 
 
 class Block(NamedTuple):
@@ -114,8 +115,8 @@ class Graph:
             return tuple(range(self.block_count))
         _, columns, weights = self.block(block)
         sent = np.bincount(columns // self.block_rows, weights, self.block_count).astype(float)
-        sent[block] = np.inf
-        linked = np.flatnonzero(sent)
+        least, sent[block] = _NEGLIGIBLE * sent.sum(), np.inf
+        linked = np.flatnonzero(sent > least)
         return tuple(sorted(linked[np.argsort(-sent[linked], kind="stable")[:limit]].tolist()))
 
     def region(self, blocks: Sequence[int]) -> Region:

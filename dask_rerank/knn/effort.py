@@ -9,7 +9,8 @@ import numpy as np
 
 from dask_rerank.arrays import Array, ceil_div, places_in, spans
 from dask_rerank.kernels.best import Best
-from dask_rerank.knn.space import Beam, Space, parents_of
+from dask_rerank.knn.routing import Beam, parents_of, route
+from dask_rerank.knn.space import Space
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.bundles import read_bundle, write_bundle
 from dask_rerank.storage.folder import Folder
@@ -88,7 +89,8 @@ class Sample:
         true_cells = parents_of(space.items.children["cells"], truth)
 
         def suffices(probes: int, beam: Beam) -> bool:
-            recalls = np.mean(places_in(space.route(queries, probes, beam), true_cells) >= 0, 1)
+            probed = route(space.items, queries, probes, beam)
+            recalls = np.mean(places_in(probed, true_cells) >= 0, axis=1)
             # Two standard errors of margin, so that the target holds beyond the sample.
             return bool(recalls.mean() - 2 * recalls.std() / len(recalls) ** 0.5 >= TARGET_RECALL)
 

@@ -1,8 +1,6 @@
 """Storing the items so that similar ones are adjacent.
 
 An item's place in that order is its *position*; the table ``rows`` maps it back to the input.
-Runs of positions form cells, and likewise cells form groups, groups leaves and leaves branches.
-Each level that is needed has ``centres`` and ``ranges``, by which a search finds its way down.
 """
 
 from collections.abc import Iterator
@@ -11,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from dask_rerank.arrays import Array, indices_of, offsets_of, spans
+from dask_rerank.arrays import Array, indices_of, offsets_of, ranges_of, spans
 from dask_rerank.kernels import kmeans
 from dask_rerank.knn import geometry
 from dask_rerank.knn.partition import Vectors, partition
+from dask_rerank.knn.strays import Settled, settle
 from dask_rerank.knn.survey import Piece, PieceReader, Surveyed
 from dask_rerank.runtime.concatenate import concatenate
 from dask_rerank.runtime.runner import Job
-from dask_rerank.storage.buckets import Bucket, take_records
-from dask_rerank.storage.bundles import read_bundle, write_bundle
+from dask_rerank.storage.buckets import Bucket
+from dask_rerank.storage.bundles import Bundle, read_bundle, write_bundle
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.table import Table
 
-LEVELS = ("cells", "groups", "leaves", "branches")
 FLAT_LIMIT = 1024  # so few centres need no level above them; groups may be 8 times as many
 
 
@@ -44,11 +42,6 @@ def create_rows(items: Catalog, count: int, name: str = "rows") -> Table:
 def create_features(items: Catalog, count: int, width: int) -> Table:
     chunk_rows = geometry.feature_chunk_rows(count, width)
     return items.create("features", (count, width), "float32", chunk_rows)
-
-
-def ranges_of(sizes: Array | list[int]) -> Array:
-    starts = offsets_of(sizes)
-    return np.stack([starts[:-1], starts[1:]], axis=1).astype(np.int32)
 
 
 def _store_matrix(job: Job, items: Catalog, data: Surveyed) -> None:
@@ -73,36 +66,52 @@ def _numbered(reader: PieceReader, piece: Piece) -> Iterator[tuple[Array, Array]
 
 def store_vectors(job: Job, items: Catalog, data: Vectors, seed: int) -> None:
     leaves, width, folder = partition(job, data, seed), data.sample.shape[1], job.scratch("leaves")
-    sizes = [len(leaf.bucket) for leaf in leaves]
-    parts = list(enumerate(leaf.bucket for leaf in leaves))
-    summaries = job.map("partition/cells", partial(_cut_leaf, folder, seed), parts)
+    buckets = [leaf.bucket for leaf in leaves]
+    summaries = job.map("partition/cells", partial(_cut_leaf, folder, seed), enumerate(buckets))
+    _store_centres(job, items, folder, [leaf.branch for leaf in leaves], summaries)
 
-    features = create_features(items, data.total, width)
-    concatenate(job, "store items/features", features, partial(_ordered, folder), parts, sizes)
-
-    def store(field: str, table: Table, lengths: list[int], below: list[int]) -> None:
-        load = partial(_stored_field, folder, field)
-        located = list(enumerate(offsets_of(below).tolist()[:-1]))
-        concatenate(job, f"store items/{field}", table, load, located, lengths)
-
-    below = sizes
-    store("rows", create_rows(items, data.total), sizes, below)
-    for name in ("cells", "groups"):
-        counts = [int(summary[name]) for summary in summaries]
-        for field, table in _create_level(items, name, sum(counts), width).tables.items():
-            store(f"{name}-{field}", table, counts, below)
-        below = counts
-        if sum(counts) <= FLAT_LIMIT * (8 if name == "groups" else 1):
-            break
-    else:
-        centres = np.stack([summary["centre"] for summary in summaries])
-        _store_level(items, "leaves", centres, below)
-        if len(leaves) > FLAT_LIMIT:
-            _, branches, members = np.unique(
-                [leaf.branch for leaf in leaves], return_inverse=True, return_counts=True
-            )
-            _store_level(items, "branches", kmeans.means(centres, branches), members)
+    cells = [int(summary["cells"]) for summary in summaries]
+    settled = settle(job, items, folder, buckets, cells)
+    features, sizes = create_features(items, data.total, width), [leaf.size for leaf in settled]
+    concatenate(job, "store items/features", features, Settled.vectors, settled, sizes)
+    _store_field(job, settled[0].folder, "rows", create_rows(items, data.total), sizes, sizes)
+    _store_field(
+        job, settled[0].folder, "cells-ranges", items.child("cells")["ranges"], cells, sizes
+    )
     job.scratch("").delete_all()
+
+
+def _store_centres(
+    job: Job, items: Catalog, folder: Folder, branches: list[int], summaries: list[Bundle]
+) -> None:
+    """Every level, without the cells' ranges."""
+    cells, groups = ([int(leaf[name]) for leaf in summaries] for name in ("cells", "groups"))
+    centres = np.stack([leaf["centre"] for leaf in summaries])
+    level = _create_level(items, "cells", sum(cells), centres.shape[1])
+    _store_field(job, folder, "cells-centres", level["centres"], cells, cells)
+    if sum(cells) <= FLAT_LIMIT:
+        return
+    for field, table in _create_level(
+        items, "groups", sum(groups), centres.shape[1]
+    ).tables.items():
+        _store_field(job, folder, f"groups-{field}", table, groups, cells)
+    if sum(groups) <= 8 * FLAT_LIMIT:
+        return
+    _store_level(items, "leaves", centres, groups)
+    if len(centres) > FLAT_LIMIT:
+        _, numbers, members = np.unique(branches, return_inverse=True, return_counts=True)
+        _store_level(items, "branches", kmeans.means(centres, numbers), members)
+
+
+def _store_field(
+    job: Job, folder: Folder, field: str, table: Table, lengths: list[int], below: list[int]
+) -> None:
+    """Join the leaves' parts. ``below`` counts their entries in the level that ranges refer to."""
+    load, located = (
+        partial(_stored_field, folder, field),
+        enumerate(offsets_of(below).tolist()[:-1]),
+    )
+    concatenate(job, f"store items/{field}", table, load, list(located), lengths)
 
 
 def _create_level(items: Catalog, name: str, count: int, width: int) -> Catalog:
@@ -121,19 +130,16 @@ def _store_level(items: Catalog, name: str, centres: Array, sizes: Array | list[
 
 def _cut_leaf(folder: Folder, seed: int, part: tuple[int, Bucket]) -> dict[str, Any]:
     number, bucket = part
-    records, rng = bucket.read(), np.random.default_rng([seed, number])
-    rows, vectors = records["row"].copy(), np.ascontiguousarray(records["vector"])
-    del records
+    vectors, rng = bucket.read()["vector"].copy(), np.random.default_rng([seed, number])
     cells = kmeans.cut_into_cells(vectors, geometry.CELL_ROWS, rng)
     centres = np.array([vectors[cell].mean(axis=0, dtype=float) for cell in cells], np.float32)
     groups = kmeans.cut_into_cells(centres, geometry.GROUP_CELLS, rng)
-    cells = [cells[cell] for group in groups for cell in group]
-    order = np.concatenate(cells).astype(np.int32)
+    labels = np.empty(len(vectors), np.int32)
+    for label, cell in enumerate(np.concatenate(groups)):
+        labels[cells[cell]] = label
     stored = {
-        "order": order,
-        "rows": rows[order],
+        "cells": labels,
         "cells-centres": centres[np.concatenate(groups)],
-        "cells-ranges": ranges_of([len(cell) for cell in cells]),
         "groups-centres": np.stack([centres[group].mean(axis=0) for group in groups]),
         "groups-ranges": ranges_of([len(group) for group in groups]),
     }
@@ -145,8 +151,3 @@ def _stored_field(folder: Folder, name: str, leaf: tuple[int, int]) -> Array:
     """``leaf`` is its number, and where it starts in the level that its ranges refer to."""
     values = read_bundle(folder, str(leaf[0]))[name]
     return values + leaf[1] if name.endswith("ranges") else values
-
-
-def _ordered(folder: Folder, part: tuple[int, Bucket]) -> Array:
-    number, bucket = part
-    return take_records(bucket.read(), read_bundle(folder, str(number))["order"])["vector"]

@@ -9,7 +9,8 @@ from dask_rerank.arrays import Array, Lists, spans
 from dask_rerank.kernels.distances import Panels, measure_all
 from dask_rerank.kernels.windows import copy_columns
 from dask_rerank.knn.metrics import METRICS
-from dask_rerank.knn.space import Scanner, Space
+from dask_rerank.knn.scanner import Scanner
+from dask_rerank.knn.space import Space
 from dask_rerank.runtime.runner import Job
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.table import Table

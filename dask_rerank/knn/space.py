@@ -1,10 +1,8 @@
 """Searching the stored items: exactly, or in the cells nearest to each query."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +10,14 @@ from dask_rerank.arrays import Array, Lists, spans
 from dask_rerank.kernels.best import Best
 from dask_rerank.kernels.distances import measure_pairs
 from dask_rerank.kernels.grouping import group_by
-from dask_rerank.kernels.scan import Searchable, Visits, scan
+from dask_rerank.kernels.scan import Visits
 from dask_rerank.knn.axes import Axes
-from dask_rerank.knn.layout import LEVELS
 from dask_rerank.knn.metrics import METRICS, Encoding
+from dask_rerank.knn.routing import Beam, route, visits_of
+from dask_rerank.knn.scanner import Scanner
 from dask_rerank.storage.cache import CACHE
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.lists import ListTables, lists_of
-from dask_rerank.storage.table import Table
 
 _BATCH_BYTES = 16 * 2**20
 # Each smaller batch would read the same chunks again.
@@ -27,64 +25,6 @@ _BATCH_ENTRIES, BATCH_PROBES = 3 * 2**19, 2**24
 _ROUTED_PROBES = 2**19
 _DEPTH_EXPONENT = 0.75  # probes grow more slowly than this with the depth of a list
 _FIRST_PROBES = 2
-_ANCHOR_GROUPS = 16
-
-
-class Beam(NamedTuple):
-    """How many groups of cells a search looks in.
-
-    Anchored, they are those around the group of the query's nearest cell. Where there are
-    many clusters, that keeps out other clusters' cells that are near by chance.
-    """
-
-    groups: int = 8
-    anchored: bool = False
-
-    def widened(self, factor: float) -> "Beam":
-        return self._replace(groups=math.ceil(self.groups * max(factor, 1)))
-
-
-@dataclass(frozen=True)
-class Scanner:
-    """Measures queries against the rows of one table, a cached chunk at a time."""
-
-    table: Table
-    metric: str = "l2"
-    ties: Table | None = None
-    axes: Axes | None = None
-
-    def scan_all(self, queries: Array, own: Array, best: Best, chunks: Iterable[int]) -> None:
-        visits, outlines = Visits.everything(len(queries)), self._outlines(queries)
-        for number in chunks:
-            scan(self.searchable(number), queries, own, visits, best, outlines)
-
-    def scan_ranges(self, queries: Array, own: Array, best: Best, visits: Visits) -> None:
-        """``visits`` must be in ascending order."""
-        (ranges, starts, visitors), outlines = visits, self._outlines(queries)
-        begins, stops = ranges.T.astype(np.int64, order="C")
-        filled = stops > begins
-        lows, highs = ((ranges[filled] - [0, 1]) // self.table.chunk_rows).T
-        edges = np.bincount(lows, minlength=highs.max(initial=0) + 2)
-        edges[1:] -= np.bincount(highs, minlength=len(edges) - 1)
-        for number in CACHE.held_first(self, np.flatnonzero(np.cumsum(edges)).tolist()):
-            span = self.table.chunk_span(number)
-            first, last = stops.searchsorted(span.start, "right"), begins.searchsorted(span.stop)
-            part = Visits(ranges[first:last], starts[first : last + 1], visitors)
-            scan(self.searchable(number), queries, own, part, best, outlines)
-
-    def searchable(self, number: int) -> Searchable:
-        def pack() -> Searchable:
-            span = self.table.chunk_span(number)
-            ties = self.ties.read(span) if self.ties else None
-            metric = METRICS[self.metric]
-            items = metric.lift(self.table.read(span))
-            outlines = self.axes.project(items) if self.axes else None
-            return Searchable.pack(metric.term, items, span.start, ties, outlines)
-
-        return CACHE.get((self, number), pack)
-
-    def _outlines(self, queries: Array) -> Array | None:
-        return self.axes.project(queries).values if self.axes else None
 
 
 @dataclass(frozen=True)
@@ -189,24 +129,14 @@ class Space:
         positions, sums = best.sorted()
         return Lists(positions, self.encoding.distances(sums))
 
-    def route(self, queries: Array, probes: int, beam: Beam | None = None) -> Array:
-        """Each query's nearest cells, nearest first, among those of the groups in its beam."""
-        cells, *upper = (self.items.children[n] for n in LEVELS if n in self.items.children)
-        if not upper:
-            return _descend([cells], queries, probes)
-        if beam is None:
-            effort = self.items.facts["effort"]
-            beam = Beam(**effort.get("beam", {})).widened(probes / (effort["probes"] or 8))
-        if beam.anchored:
-            nearest = self.route(queries, 1, Beam(_ANCHOR_GROUPS))
-            own, numbers = np.unique(parents_of(upper[0], nearest), return_inverse=True)
-            groups = _descend(upper, upper[0]["centres"].take(own), beam.groups)[numbers.ravel()]
-        else:
-            groups = _descend(upper, queries, beam.groups)
-        return _descend([cells], queries, probes, _visits(upper[0], groups))
+    def route(self, queries: Array, probes: int) -> Array:
+        """Each query's nearest cells, nearest first, found with the effort that was measured."""
+        effort = self.items.facts["effort"]
+        beam = Beam(**effort.get("beam", {})).widened(probes / (effort["probes"] or 8))
+        return route(self.items, queries, probes, beam)
 
     def cell_visits(self, cells: Array, columns: slice = slice(None)) -> Visits:
-        return _visits(self.items.children["cells"], cells, columns)
+        return visits_of(self.items.children["cells"], cells, columns)
 
     def _nearest(self, queries: Array, own: Array, k: int, probes: int | None) -> Lists:
         if probes is not None and probes >= self.cell_count:
@@ -240,30 +170,3 @@ class Space:
             routes[part] = self.route(queries[part], probes)
         for ranks in (slice(_FIRST_PROBES), slice(_FIRST_PROBES, None)):
             self.scanner.scan_ranges(lifted, own, best, self.cell_visits(routes, ranks))
-
-
-def _descend(
-    levels: list[Catalog], queries: Array, count: int, visits: Visits | None = None
-) -> Array:
-    """The nearest nodes of the first of these levels, which run from the bottom up."""
-    level, *upper = levels
-    if upper:  # up there a centre blends several clusters, so the beam must be wide
-        visits = _visits(upper[0], _descend(upper, queries, 32 + count))
-    centres, nobody = level["centres"], np.full(len(queries), -1, np.int32)
-    best = Best.empty(len(queries), min(count, len(centres)))
-    if visits is None:
-        Scanner(centres).scan_all(queries, nobody, best, range(centres.chunk_count))
-    else:
-        Scanner(centres).scan_ranges(queries, nobody, best, visits)
-    return best.sorted().positions
-
-
-def parents_of(level: Catalog, members: Array) -> Array:
-    """The node of this level whose range holds each member of the level below."""
-    ends = CACHE.get((level["ranges"], "ends"), lambda: level["ranges"].read()[:, 1].copy())
-    return np.searchsorted(ends, members, side="right")
-
-
-def _visits(level: Catalog, nodes: Array, columns: slice = slice(None)) -> Visits:
-    distinct, starts, visitors = group_by(nodes, columns)
-    return Visits(level["ranges"].take(distinct), starts, visitors)

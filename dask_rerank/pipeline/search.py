@@ -11,6 +11,7 @@ from dask_rerank.arrays import Array, ceil_div, indices_of, spans
 from dask_rerank.errors import DamagedError
 from dask_rerank.formats.sources import PIECE_BYTES
 from dask_rerank.knn import geometry
+from dask_rerank.knn.routing import home_cells
 from dask_rerank.knn.space import Space
 from dask_rerank.knn.survey import Piece
 from dask_rerank.pipeline.inputs import NewRows, RowsReader
@@ -166,7 +167,7 @@ def _by_nearest_cell(
     space: Space, reader: RowsReader, step: int, groups: int, piece: Piece
 ) -> Iterator[Array]:
     for span, vectors in reader.read(piece, step):
-        cells = space.route(NewQueries(space, vectors).vectors, 1)[:, 0].astype(np.int64)
+        cells = home_cells(space.items, NewQueries(space, vectors).vectors).astype(np.int64)
         group = (cells * groups // space.cell_count).astype(np.int32)
         yield records_of(row=indices_of(span), group=group, vector=vectors)
 

@@ -86,6 +86,9 @@ class Bucket:
         records = self.read()
         return take_records(records, np.argsort(records[field]))
 
+    def emptied(self) -> "Bucket":
+        return replace(self, segments=self.segments[:0])
+
     def pieces(self, records: int) -> Iterator["Bucket"]:
         """Consecutive parts with at most this many records, or with one larger segment."""
         first = held = 0

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dask_rerank.arrays import Array, indices_of, spans
+from dask_rerank.arrays import Array, indices_of, ranges_of, spans
 from dask_rerank.knn import geometry
-from dask_rerank.knn.layout import LEVELS, create_features, create_rows, ranges_of, store_vectors
+from dask_rerank.knn.layout import create_features, create_rows, store_vectors
 from dask_rerank.knn.partition import Vectors
+from dask_rerank.knn.routing import LEVELS, home_cells
 from dask_rerank.knn.space import Space
 from dask_rerank.runtime.runner import Job
 from dask_rerank.runtime.shuffle import Key, shuffle
@@ -81,7 +82,7 @@ def repartition(job: Job, spliced: Catalog, new: Catalog, seed: int) -> None:
 def _nearest_cells(
     old: Space, read: Callable[[Any], Iterator[tuple[slice, Array]]], piece: Any
 ) -> dict[str, Array]:
-    return {"cells": np.concatenate([old.route(vectors, 1)[:, 0] for _, vectors in read(piece)])}
+    return {"cells": np.concatenate([home_cells(old.items, vectors) for _, vectors in read(piece)])}
 
 
 def _dropped(old: Space, rows: Splice, span: slice) -> dict[str, Array]:
