@@ -33,23 +33,6 @@ class Lists(NamedTuple):
         """With the entries whose position is -1 moved to the end."""
         return self.reordered(np.argsort(self.positions < 0, axis=1, kind="stable"))
 
-    def summed(self) -> "Lists":
-        """Each list with an item's values added up, the largest first and without spare padding."""
-        first, sums = places_in(self.positions, self.positions), np.zeros_like(self.values)
-        np.add.at(sums, (np.arange(len(sums))[:, None], first), self.values * (first >= 0))
-        kept = first == np.arange(first.shape[1])
-        order = np.argsort(np.where(kept, -sums, np.inf), axis=1, kind="stable")
-        merged = Lists(np.where(kept, self.positions, -1), sums).reordered(order)
-        return merged.first(int(kept.sum(axis=1).max(initial=0)))
-
-    def filled_from(self, other: "Lists") -> "Lists":
-        """With the padding replaced, in place, by the first of ``other`` that are not listed."""
-        free = self.positions < 0
-        fresh = places_in(self.positions, other.positions) < 0
-        fresh &= np.cumsum(fresh, axis=1) <= free.sum(axis=1, keepdims=True)
-        self.positions[free], self.values[free] = other.positions[fresh], other.values[fresh]
-        return self
-
     def assign(self, queries: Array | slice, other: "Lists") -> None:
         self.positions[queries], self.values[queries] = other
 
@@ -82,20 +65,6 @@ def ranges_of(counts: Array | list[int]) -> Array:
     """Where each of these consecutive runs starts and stops."""
     starts = offsets_of(counts)
     return np.stack([starts[:-1], starts[1:]], axis=1).astype(np.int32)
-
-
-def places_in(lists: Array, wanted: Array) -> Array:
-    """The first column of ``lists[q]`` that holds each of ``wanted[q]``, or -1, as for padding."""
-    queries, length = lists.shape
-    if not lists.size:
-        return np.full(wanted.shape, -1)
-    query = np.arange(queries)[:, None] << 32
-    order = (
-        np.argsort(lists, axis=1, kind="stable") + np.arange(queries)[:, None] * length
-    ).ravel()
-    keys, sought = (query + lists).take(order), query + wanted
-    found = np.minimum(np.searchsorted(keys, sought), keys.size - 1)
-    return np.where((keys[found] == sought) & (wanted >= 0), order[found] % length, -1)
 
 
 def ceil_div(count: int, step: int) -> int:

@@ -5,7 +5,7 @@ from dask_rerank.cli.main import main
 from dask_rerank.formats import sources
 from dask_rerank.knn import geometry, layout
 from dask_rerank.pipeline import search
-from dask_rerank.ranking import local, split
+from dask_rerank.ranking import split
 from dask_rerank.runtime import gather, shuffle
 from tests.support import Outcome
 
@@ -50,7 +50,7 @@ def deep_partitions(monkeypatch):
 @pytest.fixture
 def partial_regions(monkeypatch):
     """The local solver starts from only two blocks of the graph."""
-    monkeypatch.setattr(local, "REGION_BLOCKS", 2)
+    monkeypatch.setattr(geometry, "REGION_BLOCKS", 2)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, ceil_div, places_in, spans
+from dask_rerank.arrays import Array, Lists, ceil_div, spans
 from dask_rerank.delivery.listing import Block
 from dask_rerank.delivery.origins import Encoded, Origins
 from dask_rerank.errors import InputError
@@ -15,6 +15,7 @@ from dask_rerank.evaluation.lookup import first_true
 from dask_rerank.formats.sources import PIECE_BYTES
 from dask_rerank.kernels.best import Best
 from dask_rerank.kernels.distances import measure_pairs
+from dask_rerank.kernels.places import places_in
 from dask_rerank.kernels.scan import Searchable, Visits, scan
 from dask_rerank.knn.metrics import METRICS
 from dask_rerank.knn.survey import Piece

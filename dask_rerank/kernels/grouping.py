@@ -21,6 +21,12 @@ def group_by(targets: Array, columns: slice = slice(None)) -> tuple[Array, Array
     return distinct, bounds, rows
 
 
+def members_of(targets: Array) -> dict[int, Array]:
+    """For each target but -1, in ascending order, the entries of this flat array that name it."""
+    distinct, starts, entries = group_by(targets)
+    return dict(zip(distinct.tolist(), np.split(entries, starts[1:-1]), strict=False))
+
+
 @kernel
 def _walk(table: Array, first: int, last: int, counts: Array, rows: Array) -> None:
     """Count each target and, if there is room, list its row at the count."""

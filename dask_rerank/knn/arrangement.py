@@ -22,7 +22,6 @@ from dask_rerank.storage.table import Table
 ITEM_BYTES = 400  # one task holds every item's links and three sets of vectors
 _LINKS, _WIDTH, _ROUNDS = 10, 16, 32
 _COARSE_ROUNDS, _COARSE_WEIGHT = 400, 32
-_ANY_ORDER = 2**17  # up to here a solver sees the whole graph
 _MOVED_BYTES = 16 * 2**20
 
 
@@ -66,7 +65,7 @@ def _store_sketch(sketch: Table, near: Callable[[slice], Array], seed: int) -> d
     vectors = rng.standard_normal(sketch.shape, np.float32)
     for _ in range(_ROUNDS):
         vectors = averaging @ vectors
-    if count > _ANY_ORDER:
+    if count > geometry.REGION_BLOCKS * geometry.MAX_BLOCK_ROWS:  # a solver sees only a part
         # On a manifold of few dimensions, only a far longer walk ties the patches together.
         coarse = vectors
         for _ in range(_COARSE_ROUNDS):

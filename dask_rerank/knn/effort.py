@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dask_rerank.arrays import Array, ceil_div, places_in, spans
+from dask_rerank.arrays import Array, ceil_div, spans
 from dask_rerank.kernels.best import Best
+from dask_rerank.kernels.places import places_in
 from dask_rerank.knn.routing import Beam, parents_of, route
 from dask_rerank.knn.space import Space
 from dask_rerank.runtime.runner import Job

@@ -8,6 +8,7 @@ from dask_rerank.arrays import power_of_two, spans
 
 CELL_ROWS = 192
 MAX_BLOCK_ROWS = 4096
+REGION_BLOCKS = 32  # a budgeted solve keeps to this many, whatever the memory
 GROUP_CELLS = 12
 SAMPLE_BYTES = 64 * 2**20
 LEAF_BYTES = 32 * 2**20

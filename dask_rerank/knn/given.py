@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, places_in, spans
+from dask_rerank.arrays import Array, Lists, spans
+from dask_rerank.kernels.places import filled, places_in
 from dask_rerank.knn.arrangement import arrange, rearrange
 from dask_rerank.knn.layout import create_features
 from dask_rerank.knn.space import Space
@@ -38,7 +39,7 @@ class GivenSpace(Space):
             beside = (anchors + np.arange(1, min(k + 1, len(self)))) % len(self)
             far = _BEYOND * listed.values[rows].max(axis=1, keepdims=True)
             others = Lists(beside, np.broadcast_to(far, beside.shape))
-            found.assign(rows, found.select(rows).filled_from(others))
+            found.assign(rows, filled(found.select(rows), others))
         return found
 
     def distances_to(self, queries: Array, positions: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from dask_rerank.arrays import Array, Lists, spans
 from dask_rerank.kernels.best import Best
 from dask_rerank.kernels.distances import measure_pairs
-from dask_rerank.kernels.grouping import group_by
+from dask_rerank.kernels.grouping import members_of
 from dask_rerank.kernels.scan import Visits
 from dask_rerank.knn.axes import Axes
 from dask_rerank.knn.metrics import METRICS, Encoding
@@ -98,8 +98,7 @@ class Space:
         else:
             sums, lifted = np.zeros(positions.shape, np.float32), self.lift(queries)
             features, term = self.items["features"], METRICS[self.encoding.metric].term
-            chunks, starts, entries = group_by(positions.ravel() // features.chunk_rows)
-            by_chunk = dict(zip(chunks.tolist(), np.split(entries, starts[1:-1]), strict=False))
+            by_chunk = members_of(positions.ravel() // features.chunk_rows)
             for number in CACHE.held_first(features, by_chunk):
                 listed = by_chunk[number]
                 rows = (positions.take(listed) - number * features.chunk_rows).astype(np.int32)

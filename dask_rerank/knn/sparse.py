@@ -11,7 +11,7 @@ from xxhash import xxh3_128
 from dask_rerank.arrays import Array, Lists, indices_of, power_of_two
 from dask_rerank.errors import InputError
 from dask_rerank.kernels.best import Best
-from dask_rerank.kernels.grouping import group_by
+from dask_rerank.kernels.grouping import members_of
 from dask_rerank.kernels.sparse import Rows, measure_sparse_pairs, scan_sparse, spread_table
 from dask_rerank.knn import geometry
 from dask_rerank.knn.arrangement import arrange, rearrange
@@ -124,8 +124,7 @@ class SparseSpace(Space):
         rows, sums = self.items["rows"].take(positions).ravel(), np.empty(positions.size, "f4")
         asked, term = Rows.of(csr_array(queries)), METRICS[self.encoding.metric].term
         step = self.items["ends"].chunk_rows
-        numbers, starts, order = group_by(rows // step)
-        for number, chosen in zip(numbers.tolist(), np.split(order, starts[1:-1]), strict=False):
+        for number, chosen in members_of(rows // step).items():
             pairs, found = (rows[chosen] % step, chosen // positions.shape[1]), sums[chosen]
             measure_sparse_pairs(term, self._block(number), asked, *pairs, found)
             sums[chosen] = found
@@ -145,12 +144,12 @@ class SparseSpace(Space):
 
     def take_rows(self, rows: Array) -> Any:
         step, parts = self.items["ends"].chunk_rows, []
-        numbers, starts, order = group_by(rows // step)
-        for number, chosen in zip(numbers.tolist(), np.split(order, starts[1:-1]), strict=True):
+        by_block = members_of(rows // step)
+        for number, chosen in by_block.items():
             block = self._block(number)
             shape = len(block.starts) - 1, self.encoding.stored_width
             parts.append(csr_array(block[::-1], shape)[rows[chosen] % step])
-        return vstack(parts, "csr")[np.argsort(order)]
+        return vstack(parts, "csr")[np.argsort(np.concatenate(list(by_block.values())))]
 
 
 def _store_span(space: SparseSpace, lists: ListTables, span: slice) -> None:

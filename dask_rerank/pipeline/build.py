@@ -108,7 +108,7 @@ class Recipe:
         plan = Plan()
         for source, own in self.descriptors:
             if self.stays_sparse:
-                plan.sparse(source, self.list_length)
+                plan.sparse(source.shape, source.sparse.nnz, self.list_length)
             elif own.metric == "neighbors":
                 plan.reading(source).given(source, self.list_length)
             else:
@@ -189,6 +189,7 @@ def _check_lists(source: Source, settings: Settings) -> None:
 def build_method(job: Job, index: Catalog) -> Catalog:
     method = method_of(index)
     if len(method.space) > 1:
+        job.runner.scheduler.release_caches()  # of features, which graphs do not need
         method.build(job.within("method"))
     return index
 

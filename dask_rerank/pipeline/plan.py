@@ -95,15 +95,14 @@ class Plan:
         )
 
     def given(self, source: Source, length: int) -> "Plan":
-        return self._arranged(source, "given", length, len(source) * source.shape[1] * 4)
+        return self._arranged(source.shape, "given", length, len(source) * source.shape[1] * 4)
 
-    def sparse(self, source: Source, length: int) -> "Plan":
-        entries = source.sparse.nnz
+    def sparse(self, shape: tuple[int, ...], entries: int, length: int) -> "Plan":
         self._add("check input", 1, _SPARSE_ENTRY * entries + 1)
-        return self._arranged(source, "exact, on sparse rows", length, _STORED_ENTRY * entries)
+        return self._arranged(shape, "exact, on sparse rows", length, _STORED_ENTRY * entries)
 
-    def _arranged(self, source: Source, engine: str, length: int, stored: int) -> "Plan":
-        count, width = source.shape
+    def _arranged(self, shape: tuple[int, ...], engine: str, length: int, stored: int) -> "Plan":
+        count, width = shape
         self.facts |= {"items": count, "dimensions": width, "engine": engine} | _blocks(count)
         rows, lists = min(geometry.task_rows(count, length), count), count * length * _STORED_ENTRY
         size = 5 * PIECE_BYTES + rows * length * _NEIGHBOR_ENTRY
@@ -141,7 +140,13 @@ class Plan:
         for source in added:
             self.reading(source)
         for space, settings in zip(method.spaces, method.settings.descriptors, strict=True):
-            self.neighbors(count, space.encoding.stored_width, settings, method.list_length)
+            width, length = space.encoding.stored_width, method.list_length
+            if space.encoding.sparse:  # added rows are taken to be as full as the others
+                self.sparse(
+                    (count, width), len(space.items["values"]) * count // len(space), length
+                )
+            else:
+                self.neighbors(count, width, settings, length)
         return self._add("match ids", 1, _CHANGE_ENTRY * changes + 1).graph(count, method)
 
     def _add(self, name: str, tasks: int, size: int, stored: int = 0, scratch: int = 0) -> "Plan":
@@ -155,6 +160,6 @@ def _blocks(count: int) -> dict[str, int]:
 
 
 def _region_bytes(count: int, method: Method) -> int:
-    rows = min(count, local.REGION_BLOCKS * geometry.block_rows(count))
+    rows = min(count, geometry.REGION_BLOCKS * geometry.block_rows(count))
     edges = min(method.edges_per_item, count)
     return rows * (local.NODE_BYTES + edges * EDGE_BYTES) if edges else 0

@@ -10,6 +10,7 @@ import numpy as np
 from dask_rerank.arrays import Array, ceil_div, indices_of, spans
 from dask_rerank.errors import DamagedError
 from dask_rerank.formats.sources import PIECE_BYTES
+from dask_rerank.kernels.simd import LANES
 from dask_rerank.knn import geometry
 from dask_rerank.knn.routing import home_cells
 from dask_rerank.knn.space import Space
@@ -30,6 +31,8 @@ from dask_rerank.settings import SolverName, Top, check_choice, check_count
 from dask_rerank.storage.buckets import Bucket, records_of
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.results import VALUES, Kind
+
+_GLOBAL_TASKS = 16
 
 Batches = Iterator[tuple[Array, Queries]]  # each with its queries' rows in the results
 
@@ -110,6 +113,8 @@ def rank_all(
         staged.facts["restricted"] = True
 
     step = geometry.task_rows(count, max(top, method.list_length))
+    if isinstance(ranker.solver, WholeGraphSolver):  # even a few queries are work for every core
+        step = min(step, LANES * ceil_div(count, _GLOBAL_TASKS * LANES))
     load, parts = query_batches(job, space, queries, first_query, step, chosen)
     dtype = np.dtype([("row", "i4"), *((name, kind, (top,)) for name, kind in fields.items())])
     targets = geometry.task_spans(count, top)

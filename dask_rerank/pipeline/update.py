@@ -85,9 +85,9 @@ def update_index(
     base = versions.published()
     old = method_of(versions.open(base.entry()))
     encodings = [space.encoding for space in old.spaces]
-    if not all(space.has_cells for space in old.spaces):
+    if not all(space.has_cells or space.encoding.sparse for space in old.spaces):
         raise InputError(
-            "an index of a precomputed matrix, neighbour lists or sparse rows cannot be updated; "
+            "an index of a precomputed matrix or of neighbour lists cannot be updated; "
             "build it again"
         )
     if change.add:
@@ -135,6 +135,11 @@ def _update_descriptor(
     job: Job, method: Method, number: int, new: Catalog, change: Renumbering, added: Added
 ) -> None:
     old, settings = method.spaces[number], method.settings.descriptors[number]
+    if old.encoding.sparse:
+        from dask_rerank.updates.sparse import splice_sparse  # others are spared SciPy's import
+
+        splice_sparse(old.items, change, added).store(job, new, method.list_length, settings.seed)
+        return
     spliced = Catalog(job.work / "spliced")
     positions, crowded = splice_items(job, old, spliced, change, added)
     drift = old.items.facts.get("drift", 0) + sum(change.counts.values())

@@ -5,7 +5,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, ceil_div, indices_of, places_in
+from dask_rerank.arrays import Array, Lists, ceil_div, indices_of
+from dask_rerank.kernels.places import places_in
 from dask_rerank.ranking.local import RUN_ITEMS, LocalSolver
 from dask_rerank.ranking.queries import ItemQueries
 from dask_rerank.ranking.ranker import Ranker

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from dask_rerank.arrays import Lists, places_in
+from dask_rerank.arrays import Lists
+from dask_rerank.kernels.places import filled, places_in
 from dask_rerank.ranking.queries import Queries
 
 
@@ -28,5 +29,5 @@ def complete(scored: Lists, queries: Queries) -> Lists:
             plain._replace(values=-queries.to_user_units(plain.values)),
             scored.select(short),
         )
-        scored.assign(short, begun.filled_from(plain) if begun.positions.max() >= 0 else plain)
+        scored.assign(short, filled(begun, plain) if begun.positions.max() >= 0 else plain)
     return scored

@@ -11,9 +11,9 @@ from dask_rerank.graph.stored import EDGE_BYTES, Graph, Region
 from dask_rerank.kernels.best import Best
 from dask_rerank.kernels.budgeted import solve_within_budget
 from dask_rerank.kernels.push import Seeds, Stopping, solve_locally
+from dask_rerank.knn import geometry
 from dask_rerank.runtime.memory import format_size, limit_for
 
-REGION_BLOCKS = 32  # a budgeted solve keeps to this many, whatever the memory
 NODE_BYTES = 156  # two 16-lane vectors, and bookkeeping
 RUN_ITEMS = 32
 _ALONE = 0.5  # without its neighbours' pushes, a query needs this much of the threshold
@@ -70,7 +70,7 @@ class LocalSolver:
         size = (
             graph.block_edges[grown].sum() * EDGE_BYTES + len(grown) * graph.block_rows * NODE_BYTES
         )
-        if len(grown) > REGION_BLOCKS and size > self.region_bytes:
+        if len(grown) > geometry.REGION_BLOCKS and size > self.region_bytes:
             raise MemoryLimitError(
                 f"these queries spread over {format_size(size)} of the graph; give --memory-limit "
                 f"{format_size(limit_for(3 * int(size)))} for each thread, or use --solver global"
@@ -97,12 +97,12 @@ def _by_region(graph: Graph, anchors: Array) -> Iterator[tuple[Blocks, Array]]:
     """Each region with its queries, which are in the order of their first seeds."""
     order = np.argsort(anchors, kind="stable")
     order = order[anchors[order] >= 0]
-    if graph.block_count <= REGION_BLOCKS:
+    if graph.block_count <= geometry.REGION_BLOCKS:
         yield tuple(range(graph.block_count)), order
         return
     blocks, starts = np.unique(anchors[order] // graph.block_rows, return_index=True)
     for block, queries in zip(blocks.tolist(), np.split(order, starts[1:]), strict=False):
-        yield graph.most_linked(block, REGION_BLOCKS), queries
+        yield graph.most_linked(block, geometry.REGION_BLOCKS), queries
 
 
 def _keep_places(ranked: Lists, seeds: Array, outside: Array) -> Lists:

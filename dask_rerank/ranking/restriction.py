@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, places_in, spans
+from dask_rerank.arrays import Array, Lists, spans
+from dask_rerank.kernels.places import places_in
 from dask_rerank.ranking.queries import Queries
 from dask_rerank.ranking.ranker import Ranker
 from dask_rerank.storage.catalog import Catalog

@@ -11,6 +11,7 @@ import dask.threaded
 
 from dask_rerank.runtime.memory import machine_cores, machine_limit, parse_limit
 from dask_rerank.settings import Resources
+from dask_rerank.storage.cache import CACHE
 from dask_rerank.storage.folder import Folder
 
 Done = Callable[[int, Any], None]
@@ -32,6 +33,9 @@ class Scheduler(Protocol):
 
     def check_shared(self, folder: Folder, name: str) -> None:
         """Fail unless every worker can read this object."""
+
+    def release_caches(self) -> None:
+        """Free what the workers hold of earlier stages."""
 
 
 class Threads:
@@ -60,6 +64,9 @@ class Threads:
 
     def check_shared(self, folder: Folder, name: str) -> None:
         return
+
+    def release_caches(self) -> None:
+        CACHE.clear()
 
 
 class CallingThread(Threads):

@@ -42,9 +42,21 @@ def test_an_index_ranks_as_a_dense_one(method, tmp_path):
     for new in (None, NEW):
         assert shared(index.search(new, top=20).indices, dense.search(new, top=20).indices) >= 0.98
     assert index.verify()
-    if method != "k-reciprocal":
-        with pytest.raises(RerankError, match="sparse rows cannot be updated"):
-            index.update(NEW)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l1"])
+def test_an_updated_index_equals_brute_force(metric, tmp_path):
+    index = Index.build(ITEMS, tmp_path, method="plain", metric=metric)
+    items = dict(enumerate(ITEMS.toarray()))
+    for added, ids, removed in ((NEW[:3], [7, 900, 400], [0, 20]), (None, None, [900])):
+        index.update(added, ids, removed)
+        items |= zip(ids, added.toarray(), strict=True) if ids else {}
+        items = {key: items[key] for key in sorted(items.keys() - removed)}
+        true = oracle.distances(np.stack(list(items.values())), None, metric)
+        scores, found = index.search(top=10)
+        np.testing.assert_allclose(-scores, np.sort(true)[:, :10], rtol=1e-4)
+        rows = np.searchsorted(list(items), found)
+        np.testing.assert_allclose(-scores, np.take_along_axis(true, rows, axis=1), rtol=1e-4)
 
 
 def test_files_and_faults(tmp_path):

@@ -43,17 +43,21 @@ def visible_results(out):
 def kill_and_rerun(cli, folder, job, old, new, rng):
     """False if the job was over before the signal came."""
     target, whole = folder / "target", folder / "unbroken"
-    stored = index_bytes if job == "build" else visible_results
+    is_index = job in ("build", "update")
+    stored, pruning = index_bytes if is_index else visible_results, ("--keep", 1, "--keep-hours", 0)
 
     def command(data, to):
-        source = data.path.with_name("index") if job == "search" else data.path
-        if job == "build":
-            return job, source, "--index", to, "--keep", 1, "--keep-hours", 0
-        return job, source, "--out", to
+        if job == "update" and data is new:
+            return job, to, "--add", data.path, *pruning
+        if is_index:
+            return "build", data.path, "--index", to, *pruning
+        return job, data.path.with_name("index") if job == "search" else data.path, "--out", to
 
-    before, after = (old.index, new.index) if job == "build" else (old.results, new.results)
-    cli(*command(old, target))
+    for place in (target, whole) if job == "update" else (target,):
+        cli(*command(old, place))
     stages = cli(*command(new, whole))["stages"]
+    before, after = (old.index, new.index) if is_index else (old.results, new.results)
+    after = stored(whole) if job == "update" else after
     lines = sum(stage["tasks"] + 1 for stage in stages)
     moment = rng.randint(1, lines + len(stages)), rng.uniform(0.0001, 0.005)
     if interrupt(command(new, target), *moment)[0] != -signal.SIGKILL:
@@ -65,17 +69,17 @@ def kill_and_rerun(cli, folder, job, old, new, rng):
     assert (stored(target), scratch(target)) == (after, []), moment
     if found != after:
         assert reused(record) == finished, moment
-    if job == "build":
+    if is_index:
         assert len(list(target.glob("versions/*"))) == 1
         Index.open(target).verify()
     return True
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.long)])
+@pytest.mark.parametrize("kills", [4, pytest.param(50, marks=pytest.mark.long)])
 def test_a_driver_killed_at_random_moments(tmp_path, cli, old, new, kills):
     rng, landed = random.Random(kills), 0
     for attempt in range(10 * kills):
-        job = ("build", "search", "run")[landed % 3]
+        job = ("build", "search", "run", "update")[landed % 4]
         landed += kill_and_rerun(cli, tmp_path / str(attempt), job, old, new, rng)
         if landed == kills:
             break

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, indices_of, places_in, spans
+from dask_rerank.arrays import Array, Lists, indices_of, spans
 from dask_rerank.graph.inverted import ENTRY, build_inverted
 from dask_rerank.graph.stored import Graph
 from dask_rerank.kernels.best import Best
 from dask_rerank.kernels.overlap import shared_weights
+from dask_rerank.kernels.places import places_in, summed
 from dask_rerank.knn import geometry
 from dask_rerank.knn.measure import Rim
 from dask_rerank.ranking.methods.base import Method
@@ -122,7 +123,7 @@ class KReciprocal(Method):
         positions = np.hstack(
             [members, np.where(accepted[..., None], sets, -1).reshape(len(sets), -1)]
         )
-        positions = Lists(positions, np.zeros(positions.shape, np.float32)).summed().positions
+        positions = summed(Lists(positions, np.zeros(positions.shape, np.float32))).positions
         distances = self._relative_distances(queries, part, positions)
         weights = np.where(positions >= 0, np.exp(-distances), 0)
         # A new query is in nobody's set, but it weighs exp(0) in its own.
@@ -140,7 +141,7 @@ class KReciprocal(Method):
         near = queries.neighbors.positions[part, : self.options.k2 - 1]
         theirs = self._vectors.take(near, cached=True)
         both = (np.hstack([a, b.reshape(len(near), -1)]) for a, b in zip(own, theirs, strict=True))
-        positions, sums = Lists(*both).summed()
+        positions, sums = summed(Lists(*both))
         return Lists(positions, sums / np.float32(1 + near.shape[1]))
 
     def _store_small_sets(self, span: slice) -> None:

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, places_in
+from dask_rerank.arrays import Array, Lists
 from dask_rerank.graph.build import link_queries
 from dask_rerank.kernels.edges import Pairs
+from dask_rerank.kernels.places import places_in
 from dask_rerank.kernels.push import Seeds
 from dask_rerank.ranking.finish import complete
 from dask_rerank.ranking.methods.linked import Linked

@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, indices_of, places_in
+from dask_rerank.arrays import Array, Lists, indices_of
+from dask_rerank.kernels.places import places_in
 from dask_rerank.knn import geometry
 from dask_rerank.knn.lists import create_lists
 from dask_rerank.knn.space import Space

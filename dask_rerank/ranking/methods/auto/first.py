@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, indices_of, places_in, spans
+from dask_rerank.arrays import Array, Lists, indices_of, spans
 from dask_rerank.graph.build import EdgeRule, build_graph, link_queries
 from dask_rerank.graph.stored import Graph
 from dask_rerank.kernels.edges import Pairs
+from dask_rerank.kernels.places import places_in
 from dask_rerank.kernels.push import Seeds
 from dask_rerank.knn import geometry
 from dask_rerank.knn.lists import create_lists

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from dask_rerank.arrays import Array, Lists, places_in
+from dask_rerank.arrays import Array, Lists
+from dask_rerank.kernels.places import places_in, summed
 from dask_rerank.knn import geometry
 from dask_rerank.knn.lists import create_lists
 from dask_rerank.ranking.methods.auto.first import (
@@ -81,7 +82,7 @@ class Fusion:
         trusts = zip(self.catalog.facts["trust"], related, strict=True)
         roots = np.hstack([trust * lists.values**POWER for trust, lists in trusts])
         positions = np.where(roots > 0, np.hstack([lists.positions for lists in related]), -1)
-        positions, sums = Lists(positions, roots.astype(np.float32)).summed().first(self._kept)
+        positions, sums = summed(Lists(positions, roots.astype(np.float32))).first(self._kept)
         merged = Lists.empty(len(sums), self._kept)
         merged.first(sums.shape[1]).assign(slice(None), Lists(positions, sums ** (1 / POWER)))
         return merged
