@@ -1,14 +1,16 @@
 """The whole job on real worker processes."""
 
+import asyncio
 import ipaddress
 
 import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, rpc
 
 from dask_rerank import Resources, neighbors, rerank, run
+from dask_rerank.runtime.cluster import open_cluster
 from tests.support import METHODS, assert_same, labelled_clusters, read_results, save_zarr
 
 ITEMS, LABELS = labelled_clusters(900)
@@ -40,6 +42,17 @@ def test_two_processes_on_loopback_give_the_threaded_result(tmp_path):
     assert not workers & {child.pid for child in started()}
     assert record["after"] == run(ITEMS, tmp_path / "threaded", **options)["after"]
     assert_same(read_results(tmp_path / "out"), read_results(tmp_path / "threaded"))
+
+
+def test_a_local_cluster_turns_strangers_away():
+    async def ask(address):
+        return await rpc(address, timeout=1).identity()
+
+    with open_cluster(Resources(workers=1)) as cluster:
+        for address in (cluster._client.scheduler.address, *cluster._client.nthreads()):
+            assert address.startswith("tls://127.0.0.1:")
+            with pytest.raises(OSError, match="before comm was established"):
+                asyncio.run(ask(address.replace("tls", "tcp")))
 
 
 def test_no_process_or_listener_starts_unasked():

@@ -37,6 +37,9 @@ _LOCAL_CONFIG = {
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
+    # Dask always opens these HTTP ports, so let them serve nothing.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
 }
 
 
@@ -252,7 +255,7 @@ def _local_client(resources: Resources, workers: int) -> Iterator[Client]:
                 threads_per_worker=resources.threads or max(1, machine_cores() // workers),
                 memory_limit=share if limit is None else parse_limit(limit),
                 host="127.0.0.1",
-                protocol="tcp://",
+                security=True,  # or any user of this machine could run code as ours
                 dashboard_address="127.0.0.1:0",  # the default listens on every interface
                 scheduler_kwargs={"dashboard": False},
                 silence_logs=logging.CRITICAL,
