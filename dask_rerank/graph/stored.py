@@ -113,11 +113,8 @@ class Graph:
         """This block and those to which it sends the most weight: at most ``limit``, ascending."""
         if self.block_count <= limit:
             return tuple(range(self.block_count))
-        _, columns, weights = self.block(block)
-        sent = np.bincount(columns // self.block_rows, weights, self.block_count).astype(float)
-        least, sent[block] = _NEGLIGIBLE * sent.sum(), np.inf
-        linked = np.flatnonzero(sent > least)
-        return tuple(sorted(linked[np.argsort(-sent[linked], kind="stable")[:limit]].tolist()))
+        linked = CACHE.get((self.catalog.folder, "linked", block), lambda: self._linked(block))
+        return tuple(sorted(linked[:limit].tolist()))
 
     def region(self, blocks: Sequence[int]) -> Region:
         """``blocks`` must ascend, so that local numbers keep the order of positions."""
@@ -134,6 +131,13 @@ class Graph:
         if floor is None:
             return np.ones(len(log_degrees), np.float32)
         return np.asarray(1 / np.sqrt(np.exp(log_degrees.astype(np.float32)) + np.float32(floor)))
+
+    def _linked(self, block: int) -> Array:
+        _, columns, weights = self.block(block)
+        sent = np.bincount(columns // self.block_rows, weights, self.block_count).astype(float)
+        least, sent[block] = _NEGLIGIBLE * sent.sum(), np.inf
+        linked = np.flatnonzero(sent > least)
+        return linked[np.argsort(-sent[linked], kind="stable")]
 
     def _assemble(self, blocks: Sequence[int], *, cached: bool) -> Region:
         positions = np.concatenate([indices_of(self.span(number)) for number in blocks])

@@ -1,6 +1,7 @@
 """A few queries, ranked as one task in the calling thread, with no scratch space."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -28,12 +29,16 @@ class DirectSearch:
     resources: Resources
     _rankers: dict[int, Ranker] = field(default_factory=dict)
 
+    @cached_property
+    def _scheduler(self) -> CallingThread:
+        return CallingThread(self.resources)
+
     def serves(self, queries: Sources, request: Request) -> bool:
         few = all(s.shape and len(s) <= min(_MOST_QUERIES, s.working_rows) for s in queries)
         return bool(queries) and few and request.solver == "local"
 
     def search(self, queries: Sources, request: Request) -> tuple[Array, Array]:
-        method, runner = method_of(self.index), Runner(CallingThread(self.resources))
+        method, runner = method_of(self.index), Runner(self._scheduler)
         space, encodings = method.space, [space.encoding for space in method.spaces]
         check_like(queries, encodings)
         top = request.depth(len(space), new_queries=True)
