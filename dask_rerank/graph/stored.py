@@ -141,11 +141,10 @@ class Graph:
 
     def _assemble(self, blocks: Sequence[int], *, cached: bool) -> Region:
         positions = np.concatenate([indices_of(self.span(number)) for number in blocks])
-        # The extra last entry is where position -1 looks.
-        bases = np.append(len(positions) + np.arange(self.block_count), -1).astype(np.int32)
+        bases = np.append(-1, len(positions) + np.arange(self.block_count)).astype(np.int32)
         masks = np.zeros_like(bases)
-        bases[list(blocks)] = np.arange(len(blocks)) * self.block_rows
-        masks[list(blocks)] = self.block_rows - 1
+        bases[1:][list(blocks)] = np.arange(len(blocks)) * self.block_rows
+        masks[1:][list(blocks)] = self.block_rows - 1
         firsts = offsets_of(self.block_edges[list(blocks)])
         subgraph = Subgraph(
             np.zeros(len(positions) + 1, np.int64),
@@ -157,7 +156,7 @@ class Graph:
         region = Region(subgraph, bases, masks, self.block_rows)
         for slot, number in enumerate(blocks):
             lengths, columns, weights = self.block(number) if cached else self.read_block(number)
-            edges, row = slice(firsts[slot], firsts[slot + 1]), bases[number]
+            edges, row = slice(firsts[slot], firsts[slot + 1]), slot * self.block_rows
             subgraph.starts[row : row + len(lengths) + 1] = firsts[slot] + offsets_of(lengths)
             region.renumber(columns, subgraph.columns[edges])
             subgraph.weights[edges] = weights

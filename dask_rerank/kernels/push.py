@@ -43,9 +43,10 @@ class Subgraph(NamedTuple):
 
 @kernel
 def renumber(positions: Array, bases: Array, masks: Array, shift: int, numbers: Array) -> None:
-    for entry, position in enumerate(positions):
-        block = position >> shift
-        numbers[entry] = bases[block] + (position & masks[block])
+    """``bases`` and ``masks`` have an entry for position -1, and then one for each block."""
+    for entry in range(np.uint64(len(positions))):
+        block = np.uint32((positions[entry] >> np.int32(shift)) + 1)
+        numbers[entry] = bases[block] + (positions[entry] & masks[block])
 
 
 class Seeds(NamedTuple):
