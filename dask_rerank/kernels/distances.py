@@ -31,12 +31,15 @@ class Panels(NamedTuple):
     @classmethod
     def pack(cls, term: int, items: Array) -> "Panels":
         items = np.require(items, requirements=["C", "W"])
-        sieved = is_sieved(term, items.shape[1])
-        rows, others = (items, items[:0]) if sieved else (items[:0].copy(), items)
-        values = aligned_zeros(ceil_div(len(others), PANEL_ITEMS), items.shape[1], PANEL_ITEMS)
-        if len(others):
-            _transpose(others, values)
-        return cls(term, len(items), values, rows)
+        if is_sieved(term, items.shape[1]):
+            return cls(term, len(items), aligned_zeros(0, items.shape[1], PANEL_ITEMS), items)
+        return cls.transposed(term, items)
+
+    @classmethod
+    def transposed(cls, term: int, items: Array) -> "Panels":
+        values = aligned_zeros(ceil_div(len(items), PANEL_ITEMS), items.shape[1], PANEL_ITEMS)
+        _transpose(items, values)
+        return cls(term, len(items), values, items[:0].copy())
 
 
 def measure_all(panels: Panels, queries: Array) -> Array:

@@ -55,8 +55,8 @@ class Visits(NamedTuple):
     queries: Array
 
     @classmethod
-    def everything(cls, queries: int) -> "Visits":
-        whole = np.array([[0, np.iinfo(np.int32).max]], np.int32)
+    def everything(cls, queries: int, items: int = 2**31 - 1) -> "Visits":
+        whole = np.array([[0, items]], np.int32)
         return cls(whole, np.array([0, queries]), np.arange(queries, dtype=np.int32))
 
 

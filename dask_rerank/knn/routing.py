@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_rerank.arrays import Array
+from dask_rerank.arrays import Array, ceil_div, spans
 from dask_rerank.kernels.best import Best
+from dask_rerank.kernels.candidates import Candidates
 from dask_rerank.kernels.grouping import group_by
 from dask_rerank.kernels.scan import Visits
 from dask_rerank.knn.scanner import Scanner
@@ -19,6 +20,8 @@ from dask_rerank.storage.catalog import Catalog
 
 LEVELS = ("cells", "groups", "leaves", "branches")
 _HOME_GROUPS = 16
+_LISTED_SHARE = 32  # to keep more than one node in so many, listing them all is faster
+_BATCH_ENTRIES = 2**20
 
 
 class Beam(NamedTuple):
@@ -46,7 +49,7 @@ def route(items: Catalog, queries: Array, probes: int, beam: Beam) -> Array:
         groups = _descend(upper, upper[0]["centres"].take(own), beam.groups)[numbers]
     else:
         groups = _descend(upper, queries, beam.groups)
-    return _descend([cells], queries, probes, visits_of(upper[0], groups))
+    return _nearest(cells, queries, probes, (upper[0], groups))
 
 
 def home_cells(items: Catalog, vectors: Array) -> Array:
@@ -54,20 +57,39 @@ def home_cells(items: Catalog, vectors: Array) -> Array:
     return route(items, vectors, 1, Beam(_HOME_GROUPS))[:, 0]
 
 
-def _descend(
-    levels: list[Catalog], queries: Array, count: int, visits: Visits | None = None
-) -> Array:
+def _descend(levels: list[Catalog], queries: Array, count: int) -> Array:
     """The nearest nodes of the first of these levels, which run from the bottom up."""
     level, *upper = levels
-    if upper:  # up there a centre blends several clusters, so the beam must be wide
-        visits = visits_of(upper[0], _descend(upper, queries, 32 + count))
-    centres, nobody = level["centres"], np.full(len(queries), -1, np.int32)
-    best = Best.empty(len(queries), min(count, len(centres)))
-    if visits is None:
-        Scanner(centres).scan_all(queries, nobody, best, range(centres.chunk_count))
-    else:
-        Scanner(centres).scan_ranges(queries, nobody, best, visits)
-    return best.sorted().positions
+    # Up there a centre blends several clusters, so the beam must be wide.
+    within = (upper[0], _descend(upper, queries, 32 + count)) if upper else None
+    return _nearest(level, queries, count, within)
+
+
+def _nearest(
+    level: Catalog, queries: Array, count: int, within: tuple[Catalog, Array] | None
+) -> Array:
+    """``within`` is the level above, and the nodes of it that each query looks in."""
+    scanner, total = Scanner(level["centres"]), len(level["centres"])
+    found = np.empty((len(queries), min(count, total)), np.int32)
+    usual = ceil_div(within[1].shape[1] * total, len(within[0]["centres"])) if within else total
+    is_listed = count > 1 and count * _LISTED_SHARE >= usual
+    for part in spans(len(queries), 1 + _BATCH_ENTRIES // (usual if is_listed else count)):
+        batch, length = queries[part], found.shape[1]
+        if within:
+            visits = visits_of(within[0], within[1][part])
+        else:
+            visits = Visits.everything(len(batch), total)
+        if is_listed:
+            sizes = np.repeat(np.diff(visits.ranges).ravel(), np.diff(visits.starts))
+            most = int(np.bincount(visits.queries, sizes).max())
+            candidates = Candidates.empty(len(batch), max(most, length))
+            scanner.list_ranges(batch, candidates, visits)
+            found[part] = candidates.nearest(length)
+        else:
+            best = Best.empty(len(batch), length)
+            scanner.scan_ranges(batch, np.full(len(batch), -1, np.int32), best, visits)
+            found[part] = best.sorted().positions
+    return found
 
 
 def parents_of(level: Catalog, members: Array) -> Array:

@@ -105,7 +105,7 @@ class Recipe:
     def plan(self) -> Plan:
         if "neighbors" in (self.settings.metric, self.sources[0].metric):
             _check_lists(self.sources[0], self.settings)
-        plan = Plan()
+        plan = Plan().ids(self.roster.ids)
         for source, own in self.descriptors:
             if self.stays_sparse:
                 plan.sparse(source.shape, source.sparse.nnz, self.list_length)

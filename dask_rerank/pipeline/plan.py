@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dask_rerank.arrays import ceil_div
+from dask_rerank.arrays import Array, ceil_div
 from dask_rerank.formats.sources import PIECE_BYTES, Source
 from dask_rerank.graph import build as graph_build
 from dask_rerank.graph.stored import EDGE_BYTES
@@ -60,6 +60,10 @@ class Plan:
             "disk_bytes": self.disk_bytes,
             "stages": [vars(stage) for stage in self.stages],
         }
+
+    def ids(self, ids: Array | None) -> "Plan":
+        """The driver holds them, and sorts them to join other files."""
+        return self if ids is None else self._add("match ids", 1, 3 * ids.nbytes + 24 * len(ids))
 
     def reading(self, source: Source) -> "Plan":
         converted = min(len(source), source.working_rows) * source.shape[1] * 4
