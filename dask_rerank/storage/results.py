@@ -28,6 +28,7 @@ FEATURES: Final = "features"  # the kind that `convert` writes, and its main tab
 VALUES: dict[Kind, str] = {"results": "scores", "neighbors": "distances"}
 _ATTRIBUTE = "dask_rerank"
 _LOCK = "lock"
+_OF_EXTRACT = ("starts", "words", "counts", "branches", "leaves", "leaf_starts")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Output:
     @property
     def table_names(self) -> tuple[str, ...]:
         if self.kind == FEATURES:
-            return FEATURES, "labels", ITEM_NAMES
+            return FEATURES, "labels", ITEM_NAMES, *_OF_EXTRACT
         return "indices", "scores", "distances", "chosen", "item_ids", ITEM_NAMES, QUERY_NAMES
 
     def is_finished(self) -> bool:
