@@ -1,14 +1,17 @@
 """The Princeton Shape Benchmark's ``.matrix`` and ``.cla``."""
 
+import re
 from dataclasses import replace
 from itertools import islice
 from math import isqrt
+from pathlib import PurePosixPath
 
 import numpy as np
 
+from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError
 from dask_rerank.formats.files import File
-from dask_rerank.formats.ids import whole_if_all_are
+from dask_rerank.formats.ids import shown, whole_if_all_are
 from dask_rerank.formats.raw import raw_array
 from dask_rerank.formats.sources import TEXT, Source
 from dask_rerank.formats.text_lines import open_text
@@ -49,3 +52,17 @@ def read_cla(file: File) -> dict[str, Source]:
     ids = Source.holding(file.name, whole_if_all_are(np.array(models, TEXT)), file.place)
     source = Source.holding(file.name, np.array(labels, TEXT), file.place)
     return {"labels": replace(source, by_class=True), "ids": ids}
+
+
+def model_numbers(ids: Array, listed: Array) -> Array:
+    """Ids as a ``.cla`` file has them: if it lists numbers, ``chair/m12.off`` is model 12."""
+    if ids.dtype.kind != "S" or listed.dtype.kind != "i":
+        return ids
+    numbers = [re.findall("[0-9]+", PurePosixPath(name.decode()).stem) for name in ids.tolist()]
+    for name, found in zip(ids, numbers, strict=True):
+        if len(found) != 1 or int(found[0]) >= 2**63:
+            raise InputError(
+                f"a .cla file lists models by number, but the name {shown(name)} does not hold "
+                "exactly one; to match by position instead, give --label-order file"
+            )
+    return np.array([int(number) for [number] in numbers], np.int64)

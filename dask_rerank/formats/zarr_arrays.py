@@ -1,4 +1,4 @@
-"""Zarr arrays and groups, among them what `convert` writes."""
+"""Zarr arrays and groups, among them what `convert` and `extract` write."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from zarr.storage import LocalStore, ObjectStore
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError
 from dask_rerank.formats.files import WebFolder
+from dask_rerank.formats.histograms import SHAPES, histogram_source
 from dask_rerank.formats.sources import Source
 from dask_rerank.formats.views import Grid, converted
 from dask_rerank.storage.folder import Folder
@@ -54,13 +55,16 @@ def read_zarr(name: str, place: Folder, key: str) -> dict[str, Source] | None:
 
 
 def _converted(name: str, place: Folder) -> dict[str, Source]:
-    stored, arrays = Output(place, FEATURES).open(), {}
-    for key, table in stored.tables.items():
-        shown = "ids" if key == ITEM_NAMES else key
-        source = from_table(f"{name}:{shown}", table)
-        arrays[shown] = source if key == FEATURES else converted(source, _values)
+    stored = Output(place, FEATURES).open()
+    arrays = {
+        shown: converted(from_table(f"{name}:{shown}", stored[key]), _values)
+        for shown, key in (("ids", ITEM_NAMES), ("labels", "labels"))
+        if key in stored.tables
+    }
+    if SHAPES in stored.facts:
+        return arrays | {FEATURES: histogram_source(f"{name}:{FEATURES}", stored)}
     told = stored.facts["source"] | {"columns": tuple(stored.facts["source"]["columns"])}
-    return arrays | {FEATURES: replace(arrays[FEATURES], **told)}
+    return arrays | {FEATURES: replace(from_table(f"{name}:{FEATURES}", stored[FEATURES]), **told)}
 
 
 def _values(stored: Array) -> Array:
