@@ -11,8 +11,10 @@ import numpy as np
 
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError, SettingsError
+from dask_rerank.formats.histograms import check_vocabulary
 from dask_rerank.formats.ids import alike, are_same, encoded, rows_of, shown
 from dask_rerank.formats.opening import flipped_address
+from dask_rerank.formats.princeton import model_numbers
 from dask_rerank.formats.sources import Source
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.names import Names, decoded
@@ -114,7 +116,7 @@ class Roster:
         theirs = column.ids()
         if theirs is None:
             return None
-        rows = rows_of(ids, theirs)
+        rows = rows_of(model_numbers(ids, theirs) if column.by_class else ids, theirs)
         needed = self.present.read() if self.present else np.arange(len(ids))
         lacking = needed[rows[needed] < 0]
         if len(lacking) and (not may_lack or len(lacking) == len(needed)):
@@ -164,6 +166,7 @@ def check_columns(source: Source, expected: Sequence[str] | Array | None) -> Non
     """Columns are read by position, so the same names in another order would be misread."""
     if expected is None or len(expected) != len(source.columns) or not source.columns:
         return
+    check_vocabulary(source, expected)
     ours, theirs = alike(encoded(np.asarray(n), source.name) for n in (source.columns, expected))
     if not np.array_equal(ours, theirs) and np.array_equal(np.sort(ours), np.sort(theirs)):
         first = int(np.argmax(ours != theirs))
