@@ -28,6 +28,7 @@ ITEMS, LABELS = labelled_clusters(200)
 COMMANDS = (
     "demo",
     "convert",
+    "extract",
     "export",
     "show",
     "report",

@@ -99,7 +99,8 @@ def report(
     origins: Options,
     resources: Resources,
     images: Annotated[
-        str | None, option("The items' pictures: an array, or a folder of files.", metavar="PATH")
+        str | None,
+        option("The items' pictures: an array, or a folder of images or meshes.", metavar="PATH"),
     ] = None,
     query_images: Annotated[str | None, option("Those of new queries.", metavar="PATH")] = None,
     sample: Annotated[int, option("Queries to compare with their plain lists.")] = 2000,

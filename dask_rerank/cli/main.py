@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-import dask_rerank.cli.delivery  # noqa: F401  (adds its commands to the app)
+from dask_rerank.cli import delivery, shapes  # noqa: F401  (they add their commands to the app)
 from dask_rerank.cli.commands import app
 from dask_rerank.errors import MemoryLimitError, RerankError, SettingsError, StorageError
 

@@ -12,6 +12,7 @@ from dask_rerank.delivery.health import Health, measure_health
 from dask_rerank.delivery.listing import Block, Listing
 from dask_rerank.delivery.origins import Origins
 from dask_rerank.delivery.plain import plain_lists
+from dask_rerank.delivery.renders import or_renders
 from dask_rerank.delivery.staging import path_on_disk, staged
 from dask_rerank.delivery.strips import add_pictures, choose_strips, tiles_of
 from dask_rerank.delivery.thumbnails import Thumbnails, open_thumbnails
@@ -48,7 +49,7 @@ def report(
         The output of `run`, `search` or `neighbors`, and the file to write.
     images, query_images
         Pictures of the items and of new queries: an array with one in each row, a folder of
-        image files, or any `Thumbnails`.
+        image files or of meshes, or any `Thumbnails`. Features from `extract` need none.
     sample, seed
         How many queries to compare with their plain lists, and the seed that draws them.
     data, index, queries
@@ -67,7 +68,7 @@ def report(
     if judging and listing.catalog.facts.get("restricted"):
         raise SettingsError("restricted lists cannot be scored beside plain ones; give no labels")
     origins = Origins.open(listing, data, index, queries, truth_sources(judging))
-    pictures = _open_pictures(listing, images, query_images)
+    pictures = _open_pictures(listing, origins, images, query_images)
     inputs = [listing.catalog.folder, *origins.places, *(judging.places if judging else ())]
     check_apart(Folder.at(path), inputs)
     check_replaceable(path, page.OPENING, "`report`")
@@ -94,11 +95,13 @@ def report(
 
 
 def _open_pictures(
-    listing: Listing, images: Any, query_images: Any
+    listing: Listing, origins: Origins, images: Any, query_images: Any
 ) -> tuple[Thumbnails | None, Thumbnails | None]:
     scope, is_updated = listing.scope, listing.scope.id_limit is not None
     if query_images is not None and not scope.is_new:
         raise SettingsError("the queries are the items, so --query-images has no use")
+    images = or_renders(images, listing.items, origins.items)
+    query_images = or_renders(query_images, listing.queries, origins.queries)
     return (
         None if images is None else open_thumbnails(images, scope.id_count, at_least=is_updated),
         None if query_images is None else open_thumbnails(query_images, scope.queries),

@@ -1,6 +1,7 @@
 """The job that copies features from any format into a Zarr group."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def convert(
     output.check_writable()
     Plan().reading(source).reserve(session.runner)
     roster = Roster.of([source])
-    classes = None if labels is None else _classes(roster.join(labels, order), len(source))
+    classes = None if labels is None else joined_classes(roster, labels, order, len(source))
     told = {"metric": source.metric, "columns": source.columns, "by_class": source.by_class}
     with output.locked():
         output.sweep()
@@ -51,22 +52,30 @@ def convert(
         except BaseException:
             output.sweep()
             raise
-        output.withdraw()
-        link(session.runner, staged, output.folder)
-        (items, dimensions), has_ids = source.shape, roster.ids is not None
-        record = staged.facts["run"] = session.record(
-            out=str(output.folder),
-            items=items,
-            dimensions=dimensions,
-            ids=has_ids,
+        return commit_features(
+            session,
+            output,
+            staged,
+            items=len(source),
+            dimensions=source.shape[1],
+            ids=roster.ids is not None,
             inputs={"data": [source.address]},
         )
-        output.announce(staged)
-        output.sweep()
+
+
+def commit_features(session: Session, output: Output, staged: Catalog, **facts: Any) -> Record:
+    """Replace the output, which must be locked, and return the run's record."""
+    output.withdraw()
+    link(session.runner, staged, output.folder)
+    record = staged.facts["run"] = session.record(out=str(output.folder), **facts)
+    output.announce(staged)
+    output.sweep()
     return record
 
 
-def _classes(labels: Source, count: int) -> Array:
+def joined_classes(roster: Roster, given: Source, order: LabelOrder | None, count: int) -> Array:
+    """A label for each row, in the form that is stored."""
+    labels = roster.join(given, order)
     Labels(labels).check_shape(count, "items")
     values = labels.read().ravel()
     return values if values.dtype.kind in "biuf" else encoded(values, labels.name)

@@ -1,0 +1,73 @@
+"""The command that describes 3D models: `extract`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import dask_rerank
+from dask_rerank.cli import summaries
+from dask_rerank.cli.commands import app
+from dask_rerank.cli.groups import with_groups
+from dask_rerank.cli.options import AsJson, Options, Out, option, resource_group
+from dask_rerank.cli.progress import show_progress
+from dask_rerank.cli.summaries import Record
+from dask_rerank.cli.truth import LabelOrder
+from dask_rerank.delivery.escapes import printable
+from dask_rerank.settings import Resources
+
+
+def _setting(help: str) -> Any:
+    return option(help, panel="Advanced: a stored vocabulary brings its own")
+
+
+def _recipe_group(
+    views: Annotated[int | None, _setting("Depth images of each model (42).")] = None,
+    points: Annotated[int | None, _setting("Descriptors of each model (12,600).")] = None,
+    words: Annotated[int | None, _setting("The vocabulary's size (30,000).")] = None,
+    seed: Annotated[int | None, _setting("Seeds the points and the vocabulary (0).")] = None,
+) -> Options:
+    return locals()
+
+
+@app.command()
+@with_groups(recipe=_recipe_group, resources=resource_group)
+def extract(
+    meshes: Annotated[
+        str, typer.Argument(help="A folder of OFF, OBJ, PLY, STL and glTF files, or one file.")
+    ],
+    out: Out,
+    recipe: Options,
+    resources: Resources,
+    labels: Annotated[
+        str | None,
+        option("Labels to store, such as a .cla file. By default, the folders.", metavar="PATH"),
+    ] = None,
+    label_order: LabelOrder = None,
+    vocabulary: Annotated[
+        str | None,
+        option("Earlier features to match. New queries and items need it.", metavar="PATH"),
+    ] = None,
+    skip_broken: Annotated[
+        bool, option("Name the meshes that cannot be used, and go on.", "--skip-broken")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Describe 3D models as features for `run` and `build`."""
+    options = recipe | {"labels": labels, "label_order": label_order, "vocabulary": vocabulary}
+    with show_progress() as progress:
+        record = dask_rerank.extract(
+            meshes, out, skip_broken=skip_broken, resources=resources, progress=progress, **options
+        )
+    for name, cause in record["skipped"].items():
+        print(f"skipped: {name!r} {printable(cause)}", file=sys.stderr)
+    summaries.show(record, as_json, _extracted)
+
+
+def _extracted(record: Record) -> None:
+    classes = f" of {record['classes']:,} classes" if record["classes"] else ""
+    skipped = f"; skipped {len(record['skipped']):,}" if record["skipped"] else ""
+    print(
+        f"Wrote {record['items']:,} models{classes}, in {record['dimensions']:,} words, "
+        f"to {printable(record['out'])} in {record['seconds']:.1f} s{skipped}"
+    )
