@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     accuracy,
     fashion,
+    meshes,
     papers,
     peers,
     readers,
@@ -43,6 +44,9 @@ BENCHMARKS = {
     "queries": peers.new_queries,
     "workers": shapes.workers,
     "shapes": shapes.main,
+    "meshes": meshes.main,
+    "mesh-copies": meshes.copies,
+    "mesh-speed": meshes.speed,
     "readers": readers.main,
     "writers": writers.main,
 }
@@ -53,6 +57,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=["fashion"], help=", ".join(BENCHMARKS))
     parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--data", type=Path, help="holds suite/*.npz, papers/*.npz and peers.csv")
+    parser.add_argument("--meshes", type=Path, help="holds shrec11/ and psb_test/")
+    parser.add_argument("--features", type=Path, help="keeps the meshes' features between runs")
+    parser.add_argument("--models", type=int, default=200, help="of a set, for copies and speed")
     parser.add_argument("--items", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--method", default="auto", help="for the updates benchmark")
     parser.add_argument("--s3", help="an s3:// prefix to write features to")

@@ -54,13 +54,14 @@ def extract(
     as_json: AsJson = False,
 ) -> None:
     """Describe 3D models as features for `run` and `build`."""
-    options = recipe | {"labels": labels, "label_order": label_order, "vocabulary": vocabulary}
+    options: Options = {"labels": labels, "label_order": label_order, "vocabulary": vocabulary}
+    options.update(recipe, skip_broken=skip_broken, resources=resources)
     with show_progress() as progress:
-        record = dask_rerank.extract(
-            meshes, out, skip_broken=skip_broken, resources=resources, progress=progress, **options
-        )
+        record = dask_rerank.extract(meshes, out, progress=progress, **options)
     for name, cause in record["skipped"].items():
         print(f"skipped: {name!r} {printable(cause)}", file=sys.stderr)
+    for name in record["flat"]:
+        print(f"note: {name!r} is flat, so only its outline describes it", file=sys.stderr)
     summaries.show(record, as_json, _extracted)
 
 

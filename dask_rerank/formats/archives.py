@@ -11,6 +11,7 @@ from dask_rerank.formats.pickles import Unread
 from dask_rerank.formats.roles import Wanted, listed, meaning
 from dask_rerank.formats.sources import Source
 from dask_rerank.formats.views import converted, transposed
+from dask_rerank.storage.results import FEATURES
 
 Arrays = dict[str, Source]
 
@@ -47,7 +48,7 @@ def _obvious(name: str, arrays: Arrays, wanted: Wanted) -> str:
     if (usual := (_ANN_BENCHMARKS if is_benchmark else _OXFORD).get(wanted.role)) in keys:
         return usual
     if wanted.is_column:
-        columns = [key for key in keys if _long_axes(arrays[key]) == 1]
+        columns = [key for key in keys if _long_axes(arrays[key]) == 1 or arrays[key].shape == (1,)]
         named = meaning(columns, wanted.noun)
         if wanted.noun == "ids":
             fitting = named or meaning(columns, "names") or columns
@@ -55,6 +56,8 @@ def _obvious(name: str, arrays: Arrays, wanted: Wanted) -> str:
             fitting = named or [key for key in columns if not meaning([key], "ids", "names")]
     else:
         fitting = [key for key in keys if _long_axes(arrays[key]) > 1]
+        # A single query, beside its id.
+        fitting = fitting or [key for key in keys if key == FEATURES]
     for choices in (keys, fitting):
         if len(choices) == 1:
             return choices[0]

@@ -79,11 +79,8 @@ def open_recipe(
 
 def extract(session: Session, asked: Extraction, out: Location) -> Record:
     output, meshes = Output(Folder.at(out), FEATURES), asked.meshes
-    inputs = [
-        asked.known and asked.known.folder,
-        *places_of([asked.labels] if asked.labels else []),
-    ]
-    check_apart(output.folder, inputs)
+    check_apart(output.folder, places_of([asked.labels] if asked.labels else []))
+    check_apart(output.folder, [asked.known.folder] if asked.known else [])
     if output.folder.contains(meshes.place):  # among the meshes, though, it harms none
         check_apart(output.folder, [meshes.place])
     output.check_writable()
@@ -97,7 +94,7 @@ def extract(session: Session, asked: Extraction, out: Location) -> Record:
         models = read_models(session.runner, meshes.root, names, work / _MODELS)
         faults |= models.faults
         if not models.names or (faults and not asked.skip_broken):
-            refuse_broken(faults, len(models.names))
+            refuse_broken(faults, models)
         classes = _classes(asked, models, names)
         session.runner.reserve(_task_bytes(asked) + models.largest_bytes, "describing a model")
 
@@ -117,6 +114,7 @@ def extract(session: Session, asked: Extraction, out: Location) -> Record:
             dimensions=len(staged["leaves"]),
             classes=None if classes is None else len(np.unique(classes)),
             skipped=dict(sorted(faults.items())),
+            flat=models.flat,
             read_before=models.reused,
             settings=asdict(asked.recipe),
             inputs={"meshes": str(meshes.place)},

@@ -18,7 +18,7 @@ from dask_rerank.runtime.memory import MB
 from dask_rerank.runtime.runner import Runner
 from dask_rerank.settings import MAX_ID_BYTES
 from dask_rerank.shapes.folder import MAX_FILE_BYTES
-from dask_rerank.shapes.mesh import Mesh, MeshError
+from dask_rerank.shapes.mesh import Mesh, MeshError, is_flat
 from dask_rerank.shapes.reading import MeshFile
 from dask_rerank.shapes.recipe import DESCRIPTOR_VERSION
 from dask_rerank.storage.bundles import read_bundle, write_bundle
@@ -35,6 +35,7 @@ class _Read(NamedTuple):
     key: str
     size: int
     reused: bool
+    is_flat: bool
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Models:
     names: list[str]
     keys: list[str]
     faults: Faults
+    flat: list[str]
     reused: int
     largest_bytes: int
 
@@ -90,15 +92,18 @@ def read_models(runner: Runner, root: Path, names: list[str], store: Folder) -> 
         list(good),
         [read.key for read in good.values()],
         {name: fault for name, fault in found.items() if isinstance(fault, str)},
+        [name for name, read in good.items() if read.is_flat],
         sum(read.reused for read in good.values()),
         4 * max((read.size for read in good.values()), default=0),
     )
 
 
-def refuse_broken(faults: Faults, usable: int) -> NoReturn:
+def refuse_broken(faults: Faults, models: Models) -> NoReturn:
+    usable = len(models.names)
     named = [f"{name!r} {faults[name]}" for name in sorted(faults)[:_MOST_NAMED]]
     more = [f"and {len(faults) - len(named):,} more"] * (len(faults) > len(named))
     remedy = ". Mend or remove them, or give --skip-broken; the work on the others is kept"
+    remedy += "".join(f". {name!r} is flat, but can be used" for name in models.flat[:_MOST_NAMED])
     raise InputError(
         f"{len(faults):,} of {len(faults) + usable:,} meshes cannot be used: "
         f"{'; '.join(named + more)}{remedy * bool(usable)}"
@@ -129,4 +134,4 @@ def _read_file(file: MeshFile, store: Folder) -> _Read:
         kept, reused = read_bundle(store, key), True
     except DamagedError:
         kept, reused = write_bundle(store, key, file.model()._asdict()), False
-    return _Read(key, sum(values.nbytes for values in kept.values()), reused)
+    return _Read(key, sum(values.nbytes for values in kept.values()), reused, is_flat(Mesh(**kept)))

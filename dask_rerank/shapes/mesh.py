@@ -33,7 +33,7 @@ def posed(mesh: Mesh) -> Mesh:
     sides = corners[:, 1:] - corners[:, :1]
     areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1)
     if not areas.any():
-        raise MeshError("has no surface: every face is a line or a point")
+        raise MeshError("is flat, with no surface: every face is a line or a point")
     shares = areas / areas.sum()
     centre = np.einsum("f,fcx->x", shares, corners) / 3
     axes = _principal_axes(corners - centre, shares)
@@ -43,13 +43,14 @@ def posed(mesh: Mesh) -> Mesh:
     return Mesh(vertices.astype(np.float32, order="C"), faces.reshape(-1, 3).astype(np.int32))
 
 
+def is_flat(posed_mesh: Mesh) -> bool:
+    return bool(np.abs(posed_mesh.vertices[:, 2]).max() < _FLAT)
+
+
 def _principal_axes(corners: Array, shares: Array) -> Array:
     sums = corners.sum(axis=1)
     moments = np.einsum("f,fcx,fcy->xy", shares, corners, corners)
-    spreads, axes = np.linalg.eigh(moments + np.einsum("f,fx,fy->xy", shares, sums, sums))
-    if spreads[0] < _FLAT**2 * spreads[2]:
-        raise MeshError("is flat: all of it lies in one plane")
-    axes = axes.T[::-1]
+    axes = np.linalg.eigh(moments + np.einsum("f,fx,fy->xy", shares, sums, sums))[1].T[::-1]
     # An axis points to the side on which the surface has its longer tail.
     along = np.einsum("fcx,ax->fca", corners, axes)
     first, second, third = ((along**power).sum(axis=1) for power in (1, 2, 3))

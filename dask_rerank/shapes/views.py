@@ -44,8 +44,10 @@ def depth_images(mesh: Mesh, count: int) -> Array:
 
 
 def check_visible(mesh: Mesh) -> None:
-    if np.isfinite(heights_from(mesh, np.eye(3)[2])).sum() < _FEWEST_PIXELS:
+    # An open surface, such as a tube, may be edge-on along one axis.
+    covered = (np.isfinite(heights_from(mesh, axis)).sum() for axis in np.eye(3)[::-1])
+    if all(pixels < _FEWEST_PIXELS for pixels in covered):
         raise MeshError(
-            f"covers under {_FEWEST_PIXELS} pixels of a picture: it is too thin, or has a stray "
+            f"covers under {_FEWEST_PIXELS} pixels of each picture: it is too thin, or has a stray "
             "part far from the rest"
         )

@@ -32,8 +32,11 @@ class Vocabulary(NamedTuple):
         from threadpoolctl import threadpool_limits
 
         def centres(points: Array, count: int) -> Array:
-            fitting = KMeans(count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed)
-            return np.rint(fitting.fit(points.astype(np.float32)).cluster_centers_).astype(np.uint8)
+            fitting = KMeans(
+                count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed
+            )
+            found: Array = fitting.fit(points.astype(np.float32)).cluster_centers_
+            return found.round().astype(np.uint8)
 
         rows = np.unique(sample.view(f"V{sample.shape[1]}"))  # k-means cannot part copies
         np.random.default_rng(seed).shuffle(rows)
