@@ -4,7 +4,7 @@ A model is kept under the hash of its file, so mending, adding or renaming one c
 nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,8 +13,8 @@ from typing import NamedTuple, NoReturn
 from unicodedata import category
 
 from dask_rerank.arrays import Array, spans
-from dask_rerank.errors import DamagedError, InputError
-from dask_rerank.runtime.memory import MB
+from dask_rerank.errors import DamagedError, InputError, MemoryLimitError
+from dask_rerank.runtime.memory import MB, Budget, format_size, limit_for
 from dask_rerank.runtime.runner import Runner
 from dask_rerank.settings import MAX_ID_BYTES
 from dask_rerank.shapes.folder import MAX_FILE_BYTES
@@ -28,6 +28,7 @@ Faults = dict[str, str]  # from a model's name to why it cannot be used
 
 _TASK_FILES = 32
 _PARSING_GROWTH = 40  # bytes of memory for each byte of a file
+_TRIANGLE_BYTES = 600
 _MOST_NAMED = 20
 
 
@@ -84,7 +85,7 @@ def read_models(runner: Runner, root: Path, names: list[str], store: Folder) -> 
     if size and not runner.scheduler.in_process:  # or each model would be reported as missing
         runner.scheduler.check_shared(Folder.at(root), largest)
     parts = [names[part] for part in spans(len(names), _TASK_FILES)]
-    done = runner.map("read meshes", partial(_read_files, root, store), parts)
+    done = runner.map("read meshes", partial(_read_files, root, store, runner.budget), parts)
     found = dict(zip(names, (outcome for part in done for outcome in part), strict=True))
     good = {name: read for name, read in found.items() if isinstance(read, _Read)}
     return Models(
@@ -118,20 +119,30 @@ def _size(path: Path) -> int:
     return 0
 
 
-def _read_files(root: Path, store: Folder, names: list[str]) -> list[_Read | str]:
+def _read_files(root: Path, store: Folder, budget: Budget, names: list[str]) -> list[_Read | str]:
     outcomes = list[_Read | str]()
     for name in names:
         try:
-            outcomes.append(_read_file(MeshFile.read(root, name), store))
+            admit = partial(_check_room, budget, name)
+            outcomes.append(_read_file(MeshFile.read(root, name), store, admit))
         except MeshError as error:
             outcomes.append(str(error))
     return outcomes
 
 
-def _read_file(file: MeshFile, store: Folder) -> _Read:
+def _check_room(budget: Budget, name: str, triangles: int) -> None:
+    """A scene can repeat its parts or keep them in other files, so its size does not tell."""
+    if (needed := triangles * _TRIANGLE_BYTES) > budget.task_bytes:
+        raise MemoryLimitError(
+            f"the {triangles:,} triangles of {name!r} need --memory-limit "
+            f"{format_size(limit_for(2 * needed, budget.threads))}, or fewer --threads"
+        )
+
+
+def _read_file(file: MeshFile, store: Folder, admit: Callable[[int], None]) -> _Read:
     key = f"{DESCRIPTOR_VERSION}-{file.fingerprint}"
     try:
         kept, reused = read_bundle(store, key), True
     except DamagedError:
-        kept, reused = write_bundle(store, key, file.model()._asdict()), False
+        kept, reused = write_bundle(store, key, file.model(admit)._asdict()), False
     return _Read(key, sum(values.nbytes for values in kept.values()), reused, is_flat(Mesh(**kept)))

@@ -4,7 +4,7 @@ import re
 
 from dask_rerank.shapes.mesh import MeshError
 
-_OFF_KEYWORD = re.compile(r"(ST)?C?N?OFF")
+_OFF_KEYWORD = re.compile(r"(ST)?C?N?OFF", re.IGNORECASE)
 _STL_HEADER_BYTES, _STL_TRIANGLE_BYTES = 84, 50
 
 

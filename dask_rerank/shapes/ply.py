@@ -7,7 +7,8 @@ from typing import NamedTuple
 from dask_rerank.shapes.dialects import check_faces, lines_of
 from dask_rerank.shapes.mesh import MeshError
 
-_HEADER_END = re.compile(rb"^[ \t]*end_header[ \t]*\r?\n", re.MULTILINE)
+_HEADER_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n?|\n)")
+_CORNERS = ("vertex_index", "vertex_indices")
 _TYPES = {
     name: code
     for code, names in {
@@ -31,7 +32,10 @@ class _Element(NamedTuple):
     properties: list[list[str]]
 
     def declared(self, name: str) -> list[str]:
-        return [f"element {name} {self.length}", *(f"property {' '.join(p)}" for p in self[1])]
+        return [
+            f"element {name} {self.length}",
+            *(f"property {' '.join(p)}" for p in self.properties),
+        ]
 
 
 def plain_ply(data: bytes) -> bytes:
@@ -47,6 +51,10 @@ def plain_ply(data: bytes) -> bytes:
             latest.properties.append(words)
     if "face" not in elements or not elements["face"].length:
         raise MeshError("has no faces")
+    if form not in ("ascii", "binary_little_endian", "binary_big_endian"):
+        raise MeshError(f"has the unknown PLY format {form[:40]!r}")
+    if not any(words[-1] in _CORNERS for words in elements["face"].properties):
+        raise MeshError("has faces without vertex_indices")
     if form == "ascii":
         body = _whole_text(data[end.end() :], elements)
     else:
@@ -98,7 +106,7 @@ def _walk(body: bytes, at: int, element: _Element, order: str, corners: list[int
             except struct.error:
                 raise MeshError("is cut short") from None
             at += size * struct.calcsize(order + _TYPES[words[1]])
-            if words[2].startswith("vertex_ind"):
+            if words[2] in _CORNERS:
                 for n in range(1, size - 1):
                     corners += 3, values[0], values[n], values[n + 1]
     return at

@@ -58,9 +58,12 @@ class MeshFile:
         parts = self.kind.encode(), self.data, *self.buffers.values()
         return xxh3_128(b"".join(xxh3_128(part).digest() for part in parts)).hexdigest()
 
-    def model(self) -> Mesh:
-        """Posed, and sure to show in a picture."""
-        mesh = posed(self.triangles())
+    def model(self, admit: Callable[[int], None] | None = None) -> Mesh:
+        """Posed, and sure to show in a picture. ``admit`` may refuse its number of triangles."""
+        mesh = self.triangles()
+        if admit:
+            admit(len(mesh.faces))
+        mesh = posed(mesh)
         check_visible(mesh)
         return mesh
 

@@ -205,6 +205,15 @@ def test_a_job_that_cannot_work_is_refused_at_once(meshes, features, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+def test_a_small_file_of_too_many_triangles_is_refused_with_the_limit(tmp_path):
+    scene = trimesh.Scene({"ball": trimesh.creation.icosphere(4)})
+    for number in range(199):
+        scene.graph.update(f"copy {number}", geometry="ball", translation=[number, 0, 0])
+    path, resources = save(scene, tmp_path / "balls.glb"), Resources(memory_limit="700MB")
+    with pytest.raises(MemoryLimitError, match=r"1,024,000 triangles of 'balls\.glb' need"):
+        extract(path, tmp_path / "out", resources=resources, **SMALL)
+
+
 def test_a_lost_chunk_is_an_error_and_no_row_of_zeros(features, tmp_path):
     copy = shutil.copytree(features, tmp_path / "copy")
     (copy / "counts/c/0").unlink()
