@@ -142,7 +142,7 @@ def _task_bytes(asked: Extraction) -> int:
     recipe = asked.recipe
     describing = 24 * recipe.views * PIXELS**2 + 16 * recipe.points * LENGTH
     learning = 0 if asked.known else 3 * SAMPLE_PER_WORD * recipe.words * LENGTH
-    return 64 * MB + max(describing, learning)  # the first part is for the libraries
+    return 96 * MB + max(describing, learning)  # the first part is for the libraries
 
 
 def _described(asked: Extraction, models: Models, known: Vocabulary | None, job: Job) -> Catalog:

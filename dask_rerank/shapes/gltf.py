@@ -30,9 +30,11 @@ def checked(data: bytes) -> bytes:
         if any(word in name for word in _GEOMETRY_EXTENSIONS):
             raise MeshError(f"needs the extension {name[:60]!r}; export it without")
     for primitive in (p for mesh in header.get("meshes", ()) for p in mesh["primitives"]):
-        positions = header["accessors"][primitive["attributes"]["POSITION"]]
-        if "sparse" in positions or "bufferView" not in positions:
-            raise MeshError("stores its positions sparse or compressed; export it without")
+        positions = primitive["attributes"]["POSITION"]
+        for number in (positions, primitive.get("indices", positions)):
+            accessor = header["accessors"][number]
+            if "sparse" in accessor or "bufferView" not in accessor:
+                raise MeshError("stores its geometry sparse or compressed; export it without")
         if primitive.get("mode") == _TRIANGLE_FAN:
             raise MeshError("has triangle fans; export it as triangles")
     return data if data.startswith(b"glTF") else json.dumps(header).encode()

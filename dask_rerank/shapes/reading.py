@@ -100,7 +100,7 @@ def _parsing(kind: str) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
-    except (MeshError, MemoryError):
+    except MeshError:
         raise
     except Exception as error:  # trimesh raises all kinds at a damaged file
         cause = " ".join(str(error).split())[:200] or type(error).__name__

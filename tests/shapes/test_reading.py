@@ -122,6 +122,7 @@ BAD = {
     "prose.glb": ("not a mesh", "no valid GLB"),
     "fan.gltf": (gltf(mode=6), "fans"),
     "draco.gltf": (gltf(extensionsRequired=["KHR_draco_mesh_compression"]), "draco"),
+    "zeros.gltf": (gltf().replace('"bufferView": 0, ', ""), "sparse or compressed"),
     "lost.gltf": (gltf("lost.bin"), "'lost.bin', which is missing"),
 }
 
