@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     accuracy,
     fashion,
+    limits,
     meshes,
     papers,
     peers,
@@ -42,6 +43,8 @@ BENCHMARKS = {
     "approximate": peers.approximate,
     "solvers": peers.solvers,
     "queries": peers.new_queries,
+    "kernels": limits.kernels,
+    "shares": limits.shares,
     "workers": shapes.workers,
     "shapes": shapes.main,
     "meshes": meshes.main,

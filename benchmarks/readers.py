@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import megabytes, table
-from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.opening import open_source
 
 _BINARY_ROWS, _PACKED_ROWS, _TEXT_ROWS, _WIDTH = 400_000, 60_000, 40_000, 128
 _REPEATS = 5

@@ -13,7 +13,7 @@ from benchmarks.data import Mixture
 from benchmarks.harness import megabytes, table
 from dask_rerank import Resources, run
 from dask_rerank.delivery.export import export
-from dask_rerank.delivery.report import report
+from dask_rerank.delivery.reporting.report import report
 from dask_rerank.knn.geometry import list_chunk_rows
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.storage.folder import Folder

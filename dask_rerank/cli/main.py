@@ -6,8 +6,7 @@ import sys
 
 import typer
 
-from dask_rerank.cli import delivery, shapes  # noqa: F401  (they add their commands to the app)
-from dask_rerank.cli.commands import app
+from dask_rerank.cli.app import app
 from dask_rerank.errors import MemoryLimitError, RerankError, SettingsError, StorageError
 
 _INTERRUPTED = 130

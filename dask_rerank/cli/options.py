@@ -4,6 +4,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
+import dask_rerank
 from dask_rerank.settings import (
     DEFAULT_TOP,
     AffinityName,
@@ -54,6 +55,11 @@ Joint = Annotated[
 Method = Annotated[MethodName, option("How to rank.")]
 DryRun = Annotated[bool, option("Print the plan and write nothing.", "--dry-run")]
 AsJson = Annotated[bool, option("Print one JSON object instead of text.", "--json")]
+
+
+def fused(paths: list[str] | None) -> "dask_rerank.Fused | None":
+    return dask_rerank.Fused(*paths) if paths else None
+
 
 # Each group is a function. Its parameters become options, and the command gets its result.
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dask_rerank.arrays import Array, indices_of, spans
+from dask_rerank.arrays import Array, indices_of, power_of_two, spans
 from dask_rerank.delivery.listing import Listing
 from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.evaluation.lookup import places_among
-from dask_rerank.formats.sources import PIECE_BYTES, Source, open_source
+from dask_rerank.formats.opening import open_source
+from dask_rerank.formats.sources import PIECE_BYTES, Source
+from dask_rerank.knn.kinds import space_of
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.knn.space import Space
 from dask_rerank.knn.survey import (
@@ -30,11 +32,12 @@ from dask_rerank.storage.versions import Versions
 
 
 @dataclass(frozen=True)
-class _TableReader:
-    table: Table
+class _StoredReader:
+    space: Space
 
     def read(self, piece: Piece) -> Iterator[tuple[slice, Array]]:
-        yield piece.rows, self.table.read(piece.rows)
+        rows: Any = self.space.encoded(indices_of(piece.rows), cached=False)
+        yield piece.rows, rows.toarray() if self.space.encoding.sparse else rows
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Encoded:
 
     name: str
     encoding: Encoding
-    reader: PieceReader | _TableReader
+    reader: PieceReader | _StoredReader
     pieces: list[Piece]
     order: Table | None = None
 
@@ -134,10 +137,9 @@ class Origins:
 
 
 def _stored(space: Space) -> Encoded:
-    table = space.items["features"]
-    step = table.chunk_rows * max(1, space.batch_rows // table.chunk_rows)
-    pieces = [Piece(span, "") for span in spans(len(table), step)]
-    return Encoded("the index", space.encoding, _TableReader(table), pieces, space.items["rows"])
+    step = power_of_two(PIECE_BYTES / (4 * space.encoding.stored_width), 1, PIECE_BYTES)
+    pieces = [Piece(span, "") for span in spans(len(space), step)]
+    return Encoded("the index", space.encoding, _StoredReader(space), pieces, space.items["rows"])
 
 
 def _open_rows(
@@ -161,9 +163,7 @@ def _open_index(location: Location, version: str | None, settings: Settings) -> 
         raise InputError(f"{location} holds no index; if it moved, give --index")
     # Once the version is pruned, the current one serves if it has the same items.
     is_kept = any(entry["name"] == version for entry in pointer.history)
-    space = Space(versions.open(pointer.entry(version if is_kept else None)).children["items"])
-    if space.encoding.sparse:
-        raise InputError("an index of sparse rows cannot serve here; give --data")
+    space = space_of(versions.open(pointer.entry(version if is_kept else None)).children["items"])
     if space.encoding.metric != settings.metric:
         raise InputError(
             f"the index uses the metric {space.encoding.metric}, and the results {settings.metric}"

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from dask_rerank.errors import InputError
+from dask_rerank.formats.binary.pickles import Unread
 from dask_rerank.formats.ids import first_usable
-from dask_rerank.formats.pickles import Unread
 from dask_rerank.formats.roles import Wanted, listed, meaning
 from dask_rerank.formats.sources import Source
 from dask_rerank.formats.views import converted, transposed

@@ -9,7 +9,8 @@ import numpy as np
 
 from dask_rerank.arrays import Array
 from dask_rerank.formats.ids import read_ids, whole_if_all_are
-from dask_rerank.formats.sources import TEXT, Source, open_source
+from dask_rerank.formats.opening import open_source
+from dask_rerank.formats.sources import TEXT, Source
 
 
 def open_column(data: Any, role: str) -> Source:

@@ -9,7 +9,8 @@ import numpy as np
 
 from dask_rerank.arrays import Array, offsets_of
 from dask_rerank.errors import InputError
-from dask_rerank.formats.sources import Source, open_source
+from dask_rerank.formats.opening import open_source
+from dask_rerank.formats.sources import Source
 
 PADDING = -1
 

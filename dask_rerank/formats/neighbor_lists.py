@@ -10,7 +10,8 @@ import numpy as np
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError
 from dask_rerank.formats.id_lists import PADDING, open_id_lists
-from dask_rerank.formats.sources import Source, open_source
+from dask_rerank.formats.opening import open_source
+from dask_rerank.formats.sources import Source
 
 _KEYS = (("indices", "distances"), ("neighbors", "distances"), ("ids", "distances"), ("I", "D"))
 _ROUNDING = 1e-3  # of a similarity, or of a list's largest distance

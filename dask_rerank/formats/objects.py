@@ -8,11 +8,11 @@ from zarr.storage import LocalStore
 
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError
+from dask_rerank.formats.binary.zarr_arrays import from_zarr
 from dask_rerank.formats.roles import Wanted, listed
 from dask_rerank.formats.sheets import Kind, choose_columns
 from dask_rerank.formats.sources import Source
 from dask_rerank.formats.sparse import sparse_source
-from dask_rerank.formats.zarr_arrays import from_zarr
 from dask_rerank.storage.folder import Folder
 
 

@@ -10,41 +10,43 @@ from pathlib import Path
 from typing import Any
 
 from dask_rerank.errors import InputError
-from dask_rerank.formats import pickles
 from dask_rerank.formats.archives import choose_array
+from dask_rerank.formats.binary import pickles
+from dask_rerank.formats.binary.zarr_arrays import read_zarr
 from dask_rerank.formats.files import File, place_of
 from dask_rerank.formats.objects import open_object
 from dask_rerank.formats.roles import Wanted
 from dask_rerank.formats.shards import is_pattern, open_shards
 from dask_rerank.formats.sheets import choose_columns
 from dask_rerank.formats.sources import Source, reading
-from dask_rerank.formats.text_tables import TextSheet
+from dask_rerank.formats.text.tables import TextSheet
 from dask_rerank.formats.views import transposed
-from dask_rerank.formats.zarr_arrays import read_zarr
+from dask_rerank.settings import MAX_ITEMS
 from dask_rerank.storage.folder import Folder
 
 _TRANSPOSED = ".T"
+_LARGEST_ROW_BYTES = 8 * MAX_ITEMS  # of the widest matrix
 
 # Readers are named and not imported, so that a job loads only the libraries that it needs.
 # A reader takes a file, and returns its arrays by key or else a sheet.
 _TEXT = "text"
 _BY_OPENING = {
-    b"\x93NUMPY": "numpy_files.read_npy",
-    b"PK\x03\x04": "numpy_files.read_npz",
-    b"\x89HDF": "hdf5.read_hdf5",
-    b"MATLAB 7.3": "hdf5.read_hdf5",
-    b"MATLAB 5.0": "matlab.read_matlab",
+    b"\x93NUMPY": "binary.numpy_files.read_npy",
+    b"PK\x03\x04": "binary.numpy_files.read_npz",
+    b"\x89HDF": "binary.hdf5.read_hdf5",
+    b"MATLAB 7.3": "binary.hdf5.read_hdf5",
+    b"MATLAB 5.0": "binary.matlab.read_matlab",
 }
 _BY_SUFFIX = {
-    ".npy": "numpy_files.read_npy",
-    ".npz": "numpy_files.read_npz",
-    ".safetensors": "safetensors.read_safetensors",
-    ".mat": "matlab.read_matlab",
+    ".npy": "binary.numpy_files.read_npy",
+    ".npz": "binary.numpy_files.read_npz",
+    ".safetensors": "binary.safetensors.read_safetensors",
+    ".mat": "binary.matlab.read_matlab",
     ".matrix": "princeton.read_matrix",
     ".cla": "princeton.read_cla",
-    **dict.fromkeys((".h5", ".hdf5"), "hdf5.read_hdf5"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet.ParquetSheet"),
-    **dict.fromkeys((".fvecs", ".bvecs", ".ivecs"), "vecs.read_vecs"),
+    **dict.fromkeys((".h5", ".hdf5"), "binary.hdf5.read_hdf5"),
+    **dict.fromkeys((".parquet", ".pq"), "binary.parquet.ParquetSheet"),
+    **dict.fromkeys((".fvecs", ".bvecs", ".ivecs"), "binary.vecs.read_vecs"),
     **dict.fromkeys((".csv", ".tsv"), _TEXT),
 }
 _HEAD_BYTES = 256
@@ -52,7 +54,26 @@ _is_printed = re.compile(rb"(\xef\xbb\xbf)?[\s -~]+").fullmatch
 _is_pickle = re.compile(rb"\x80[\x02-\x05]").match
 
 
-def open_any(data: Any, role: str, column: bool, beside: Iterable[Source]) -> Source:
+def open_source(
+    data: Any, role: str, *, column: bool = False, beside: Iterable[Source] = ()
+) -> Source:
+    """Open a path, a pattern or a URL, each with or without ``:KEY``, or an array or data frame.
+
+    Of a file with several arrays or columns, ``role`` picks the one that is meant. Labels,
+    cameras and ids are one value a row, and so is any role with ``column``. The columns from
+    which ``beside`` were taken do not become features.
+    """
+    source = _open_any(data, role, column, beside)
+    if not source.shape:
+        raise InputError(f"{source.name} has shape (); it needs rows")
+    if len(source) > MAX_ITEMS:
+        raise InputError(f"{source.name} has {len(source):,} rows; the limit is {MAX_ITEMS:,}")
+    if source.row_bytes > _LARGEST_ROW_BYTES:
+        raise InputError(f"{source.name} claims the impossible shape {source.shape}")
+    return source
+
+
+def _open_any(data: Any, role: str, column: bool, beside: Iterable[Source]) -> Source:
     if isinstance(data, Source):
         return data
     if not isinstance(data, str | os.PathLike):
@@ -118,8 +139,8 @@ def _contents(file: File, wanted: Wanted) -> Any:
     if reader == _TEXT:
         if wanted.noun != "lists" or wanted.key:
             return TextSheet(file, wanted)
-        reader = "text_lists.read_lists"
-    module, _, function = reader.partition(".")
+        reader = "text.lists.read_lists"
+    module, _, function = reader.rpartition(".")
     return getattr(import_module(f"{__package__}.{module}"), function)(file)
 
 

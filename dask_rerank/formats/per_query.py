@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dask_rerank.arrays import Array, indices_of, spans
+from dask_rerank.formats.escapes import guarded
 from dask_rerank.formats.own_files import check_replaceable
 
 _FIRST_COLUMN = "scored_query"
@@ -22,10 +23,14 @@ def write_per_query(
 ) -> None:
     """A cell is empty where a measure leaves the query out."""
     count = len(next(iter(columns.values())))
-    with path.open("w", newline="") as file:
+    with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([_FIRST_COLUMN, *columns])
         for span in spans(count, _WRITTEN_ROWS):
             values = np.array([column[span] for column in columns.values()])
             cells = np.where(np.isnan(values), "", values.astype(object))
-            writer.writerows(zip(query_ids(indices_of(span)).tolist(), *cells, strict=True))
+            ids = [
+                guarded(x) if isinstance(x, str) else x
+                for x in query_ids(indices_of(span)).tolist()
+            ]
+            writer.writerows(zip(ids, *cells, strict=True))

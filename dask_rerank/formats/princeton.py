@@ -10,11 +10,11 @@ import numpy as np
 
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError
+from dask_rerank.formats.binary.raw import raw_array
 from dask_rerank.formats.files import File
 from dask_rerank.formats.ids import shown, whole_if_all_are
-from dask_rerank.formats.raw import raw_array
 from dask_rerank.formats.sources import TEXT, Source
-from dask_rerank.formats.text_lines import open_text
+from dask_rerank.formats.text.lines import open_text
 
 
 def read_matrix(file: File) -> dict[str, Source]:

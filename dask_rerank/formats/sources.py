@@ -2,7 +2,7 @@
 
 import csv
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
@@ -15,13 +15,12 @@ import zarr
 
 from dask_rerank.arrays import Array, ceil_div, spans
 from dask_rerank.errors import InputError, RerankError
-from dask_rerank.settings import MAX_ITEMS, MetricName
+from dask_rerank.settings import MetricName
 from dask_rerank.storage.folder import Folder
 
 PIECE_BYTES = 16 * 2**20
 TEXT: np.dtype[Any] = np.dtypes.StringDType()
 _LARGEST_READ_BYTES = 256 * 2**20
-_LARGEST_ROW_BYTES = 8 * MAX_ITEMS  # of the widest matrix
 _SIGNS_OF_DAMAGE = (
     *(ValueError, TypeError, LookupError, OverflowError, RuntimeError, OSError, EOFError),
     *(zlib.error, csv.Error, BadZipFile, TokenError),
@@ -145,24 +144,3 @@ def reading(what: str) -> Iterator[None]:
         raise
     except _SIGNS_OF_DAMAGE as error:
         raise InputError(f"cannot read {what}: {' '.join(str(error).split())}") from error
-
-
-def open_source(
-    data: Any, role: str, *, column: bool = False, beside: Iterable[Source] = ()
-) -> Source:
-    """Open a path, a pattern or a URL, each with or without ``:KEY``, or an array or data frame.
-
-    Of a file with several arrays or columns, ``role`` picks the one that is meant. Labels,
-    cameras and ids are one value a row, and so is any role with ``column``. The columns from
-    which ``beside`` were taken do not become features.
-    """
-    from dask_rerank.formats.opening import open_any  # whose readers import this module
-
-    source = open_any(data, role, column, beside)
-    if not source.shape:
-        raise InputError(f"{source.name} has shape (); it needs rows")
-    if len(source) > MAX_ITEMS:
-        raise InputError(f"{source.name} has {len(source):,} rows; the limit is {MAX_ITEMS:,}")
-    if source.row_bytes > _LARGEST_ROW_BYTES:
-        raise InputError(f"{source.name} claims the impossible shape {source.shape}")
-    return source

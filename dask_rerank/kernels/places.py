@@ -12,7 +12,8 @@ def places_in(lists: Array, wanted: Array) -> Array:
     """The first column of ``lists[q]`` that holds each of ``wanted[q]``, or -1, as for padding."""
     places = np.empty(wanted.shape, np.int64)
     slots = np.empty(1 << (3 * lists.shape[1] + 1).bit_length(), np.int32)
-    _find(*(np.require(x, np.int64, ["C", "W"]) for x in (lists, wanted)), slots, places)
+    lists, wanted = (np.require(given, np.int64, ["C", "W"]) for given in (lists, wanted))
+    _find(lists, wanted, slots, places)
     return places
 
 

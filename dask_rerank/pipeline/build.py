@@ -28,7 +28,7 @@ from dask_rerank.storage.versions import FORMAT, digest
 from dask_rerank.version import __version__
 
 if TYPE_CHECKING:
-    from dask_rerank.knn.sparse import SparseItems
+    from dask_rerank.knn.sparse_items import SparseItems
 
 _SPARSE_SHARE = 8  # with more than one value in so many, the dense search is faster
 
@@ -117,7 +117,7 @@ class Recipe:
 
     def survey(self, session: Session) -> "Build":
         if self.stays_sparse:
-            from dask_rerank.knn.sparse import SparseItems
+            from dask_rerank.knn.sparse_items import SparseItems
 
             [source], metric = self.sources, str(self.settings.metric)
             return Build(self, (SparseItems.of(source.name, source.sparse, metric),), ())

@@ -12,7 +12,8 @@ from dask_rerank.evaluation.summary import Evaluation
 from dask_rerank.evaluation.truth import Scope
 from dask_rerank.formats.files import place_of
 from dask_rerank.formats.ids import are_same, read_ids
-from dask_rerank.formats.sources import Source, open_source
+from dask_rerank.formats.opening import open_source
+from dask_rerank.formats.sources import Source
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.knn.survey import check_table, survey_database, survey_queries
 from dask_rerank.pipeline.judging import Judging

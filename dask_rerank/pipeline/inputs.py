@@ -12,7 +12,8 @@ from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.formats.ids import read_ids
 from dask_rerank.formats.matrices import implied_metric
 from dask_rerank.formats.neighbor_lists import NeighborLists
-from dask_rerank.formats.sources import Source, open_source
+from dask_rerank.formats.opening import open_source
+from dask_rerank.formats.sources import Source
 from dask_rerank.knn.metrics import Encoding
 from dask_rerank.knn.survey import Piece, PieceReader, check_queries, survey_queries
 from dask_rerank.pipeline.roster import check_columns, check_orientation

@@ -10,7 +10,8 @@ from dask_rerank.arrays import Array, offsets_of
 from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.formats.columns import open_column
 from dask_rerank.formats.ids import read_ids, rows_of, shown
-from dask_rerank.formats.sources import TEXT, Source, open_source
+from dask_rerank.formats.opening import open_source
+from dask_rerank.formats.sources import TEXT, Source
 from dask_rerank.knn.space import Space
 from dask_rerank.pipeline.roster import Roster
 from dask_rerank.ranking.restriction import Restriction

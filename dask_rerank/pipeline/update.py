@@ -10,7 +10,7 @@ import numpy as np
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.formats.ids import read_ids, rows_of, shown
-from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.opening import open_source
 from dask_rerank.knn.lists import create_neighbors, meets_target, plan_effort, store_neighbors
 from dask_rerank.knn.space import Space
 from dask_rerank.knn.survey import Surveyed, survey_queries

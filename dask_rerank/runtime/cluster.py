@@ -29,7 +29,7 @@ from dask_rerank.storage.folder import Folder
 _WORKER_WAIT_SECONDS = 600
 _POLL_SECONDS = 5
 _MATCHED_PACKAGES = ("dask-rerank", "distributed", "numba", "numpy", "zarr")
-_LOCAL_CONFIG = {
+_LOCAL_CONFIG: dict[str, Any] = {
     # Dask's default makes malloc return every large temporary to the system, 20 times slower.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     # Tasks return next to nothing, so there is nothing to spill, and a pause would never end.

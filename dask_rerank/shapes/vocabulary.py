@@ -1,14 +1,13 @@
 """Visual words as a two-level tree of k-means, in which a search takes 2 sqrt(words) distances."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64
 
 from dask_rerank.arrays import Array, offsets_of, spans
-from dask_rerank.kernels.grouping import group_by
+from dask_rerank.kernels.grouping import members_of
 from dask_rerank.kernels.kmeans import assign
 from dask_rerank.storage.catalog import Catalog
 
@@ -45,7 +44,7 @@ class Vocabulary(NamedTuple):
         count = math.isqrt(words)
         with threadpool_limits(1):  # with more threads, sums depend on their timing
             branches = centres(sample[: count * _SAMPLE_PER_BRANCH], count)
-            members = dict(_by_branch(sample, branches))
+            members = _by_branch(sample, branches)
             # Words are shared out by the branches' sizes, so that all are about equally common.
             ends = np.rint(offsets_of([*map(len, members.values())]) * words / len(sample))
             shares = zip(members.values(), np.diff(ends).astype(int).clip(1), strict=True)
@@ -66,16 +65,15 @@ class Vocabulary(NamedTuple):
 
     def words_of(self, descriptors: Array) -> Array:
         words = np.empty(len(descriptors), np.int64)
-        for branch, chosen in _by_branch(descriptors, self.branches):
+        for branch, chosen in _by_branch(descriptors, self.branches).items():
             first, stop = self.leaf_starts[branch : branch + 2]
             words[chosen] = first + _nearest(descriptors[chosen], self.leaves[first:stop])
         return words
 
 
-def _by_branch(descriptors: Array, branches: Array) -> Iterator[tuple[int, Array]]:
+def _by_branch(descriptors: Array, branches: Array) -> dict[int, Array]:
     nearest = [_nearest(descriptors[part], branches) for part in spans(len(descriptors), _STEP)]
-    numbers, starts, order = group_by(np.concatenate(nearest))
-    return zip(numbers.tolist(), np.split(order, starts[1:-1]), strict=True)
+    return members_of(np.concatenate(nearest))
 
 
 def _nearest(descriptors: Array, centres: Array) -> Array:

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from dask_rerank.knn.sparse import SparseItems, SparseSpace
+from dask_rerank.knn.sparse import SparseSpace
+from dask_rerank.knn.sparse_items import SparseItems
 from dask_rerank.storage.catalog import Catalog
 from dask_rerank.updates.ids import Renumbering
 from dask_rerank.updates.items import Added

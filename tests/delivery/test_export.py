@@ -13,12 +13,12 @@ import pytrec_eval
 
 from dask_rerank import Index, Resources, evaluate, run, write_neighbors
 from dask_rerank.delivery import export as exporting
-from dask_rerank.delivery import lines, listing, naming
+from dask_rerank.delivery import listing, naming
 from dask_rerank.delivery.export import export
-from dask_rerank.delivery.lines import Cells, Each, Ids, Layout
 from dask_rerank.delivery.listing import Listing
 from dask_rerank.delivery.staging import staged
-from dask_rerank.delivery.writers import WRITERS
+from dask_rerank.delivery.writers import WRITERS, lines
+from dask_rerank.delivery.writers.lines import Cells, Each, Ids, Layout
 from dask_rerank.errors import ConflictError, DamagedError, InputError
 from dask_rerank.storage.names import QUERY_NAMES
 from tests.delivery.stored import give_ids, put_table

@@ -14,8 +14,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from dask_rerank import run
-from dask_rerank.delivery.report import report
-from dask_rerank.delivery.thumbnails import open_thumbnails
+from dask_rerank.delivery.reporting.report import report
+from dask_rerank.delivery.reporting.thumbnails import open_thumbnails
 from dask_rerank.errors import InputError
 from tests import oracle
 from tests.delivery.browser import ask_browser

@@ -19,7 +19,7 @@ from dask_rerank import Fused, Index, Reranker, convert, evaluate, neighbors, re
 from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.formats.columns import open_column
 from dask_rerank.formats.ids import rows_of
-from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.opening import open_source
 from dask_rerank.pipeline.roster import Roster
 from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.names import ITEM_NAMES, QUERY_NAMES, Names
@@ -247,3 +247,10 @@ def test_the_estimator_keeps_scikit_learns_conventions():
         pickle.dumps(model)
     saved = pickle.dumps(model.set_params(location="index").fit(scaled))
     assert pickle.loads(saved).kneighbors(scaled[:2], 1)[1].tolist() == [[0], [1]]
+
+
+def test_no_id_becomes_a_formula_in_the_file_of_each_querys_values(tmp_path):
+    ids, path = ["=1+1", "@a", "é", "-x"], tmp_path / "each.csv"
+    evaluate(rerank([[0], [1], [5], [6]], ids=ids), [0, 0, 1, 1], ["p@1"], per_query=path)
+    written = [line.partition(",")[0] for line in path.read_text("utf-8").splitlines()]
+    assert written[1:] == ["'=1+1", "'@a", "é", "'-x"]

@@ -23,9 +23,11 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from dask_rerank.errors import InputError
-from dask_rerank.formats import parquet, sources, text_tables
+from dask_rerank.formats import sources
+from dask_rerank.formats.binary import parquet
 from dask_rerank.formats.matrices import implied_metric
-from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.opening import open_source
+from dask_rerank.formats.text import tables as text_tables
 from dask_rerank.pipeline.session import open_session
 from dask_rerank.storage.names import decoded
 from tests import oracle
@@ -348,7 +350,7 @@ def test_a_missing_library_names_its_extra(name, module, extra, folder, monkeypa
 
 def test_simple_formats_load_no_other_formats_library(folder):
     script = (
-        "import sys; from dask_rerank.formats.sources import open_source\n"
+        "import sys; from dask_rerank.formats.opening import open_source\n"
         "for name in ('rows.csv', 'packed.npz', 'rows.fvecs'): open_source(name, 'data').read()\n"
         "print(*{'h5py', 'pyarrow', 'pandas', 'scipy.io', 'natsort'} & set(sys.modules))"
     )

@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from dask_rerank import Index, RerankError, rerank, run
+from dask_rerank import Index, RerankError, rerank, run, show
 from tests import oracle
 from tests.support import bags_of_words, read_results, shared
 
@@ -18,7 +18,7 @@ NEW, ITEMS = BAGS[:40], BAGS[40:]
 @pytest.mark.parametrize("metric", ["l2", "cosine", "l1"])
 @pytest.mark.parametrize("unit", [1, 1e-20])
 def test_neighbors_and_distances_equal_brute_force(metric, unit, monkeypatch, tmp_path):
-    monkeypatch.setattr("dask_rerank.knn.sparse._BLOCK_ENTRIES", 512)
+    monkeypatch.setattr("dask_rerank.knn.sparse_items._BLOCK_ENTRIES", 512)
     items = ITEMS.toarray().astype(float) * unit
     items[5], items[6:8] = items[4], 0
     for new in (None, NEW.astype(float) * unit):
@@ -57,6 +57,16 @@ def test_an_updated_index_equals_brute_force(metric, tmp_path):
         np.testing.assert_allclose(-scores, np.sort(true)[:, :10], rtol=1e-4)
         rows = np.searchsorted(list(items), found)
         np.testing.assert_allclose(-scores, np.take_along_axis(true, rows, axis=1), rtol=1e-4)
+
+
+def test_show_finds_the_plain_lists_in_an_index(tmp_path):
+    index = Index.build(ITEMS, tmp_path / "index", metric="cosine")
+    index.update(NEW[:2])
+    index.write_results(tmp_path / "out", top=5)
+    [shown] = show(tmp_path / "out", 301, top=5)["lists"]
+    true = oracle.distances(scipy.sparse.vstack([ITEMS, NEW[:2]]).toarray(), None, "cosine")[301]
+    found = [entry["plain_distance"] for entry in shown["plain"]]
+    np.testing.assert_allclose(found, np.sort(true)[:5], rtol=1e-4)
 
 
 def test_files_and_faults(tmp_path):

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from dask_rerank.errors import InputError
 from dask_rerank.formats.columns import open_column
 from dask_rerank.formats.id_lists import open_id_lists
-from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.opening import open_source
 from dask_rerank.storage.names import decoded
 from tests.inputs.files import IDS, LABELS, ROWS, frame, write_text
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dask_rerank import Resources, convert, run
-from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.opening import open_source
 from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.names import decoded
 from tests import oracle

@@ -7,7 +7,7 @@ import pytest
 
 from dask_rerank import Index
 from dask_rerank.errors import StorageError
-from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.opening import open_source
 from dask_rerank.storage.folder import Folder
 from dask_rerank.storage.versions import POINTER
 

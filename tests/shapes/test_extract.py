@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 
 from dask_rerank import Index, Resources, convert, extract, neighbors, report, rerank, run
 from dask_rerank.errors import DamagedError, InputError, MemoryLimitError, SettingsError
-from dask_rerank.formats.sources import open_source
+from dask_rerank.formats.opening import open_source
 from dask_rerank.pipeline import extract as extracting
 from tests.shapes.models import KINDS, SMALL, lopsided, model, moved, save, save_classes
 

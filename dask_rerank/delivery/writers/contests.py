@@ -7,13 +7,13 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from dask_rerank.arrays import Array
-from dask_rerank.delivery.escapes import file_name
-from dask_rerank.delivery.lines import Cells, Each, Ids, Layout, Spelling
 from dask_rerank.delivery.listing import Listing
 from dask_rerank.delivery.staging import Staging
 from dask_rerank.delivery.writers.base import Writer
+from dask_rerank.delivery.writers.lines import Cells, Each, Ids, Layout, Spelling
 from dask_rerank.delivery.writers.tables import cells_of
 from dask_rerank.errors import InputError
+from dask_rerank.formats.escapes import file_name
 
 _TAG = "dask-rerank"
 _NOT_ONE_WORD = re.compile(r"[\s\0]|\A\Z")

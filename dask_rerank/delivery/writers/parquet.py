@@ -6,10 +6,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from dask_rerank.arrays import Array, offsets_of
-from dask_rerank.delivery.lines import Spelling
 from dask_rerank.delivery.listing import Block
 from dask_rerank.delivery.naming import Naming
 from dask_rerank.delivery.writers.base import DISTANCE, ITEM, QUERY, RANK, SCORE, SIGNATURE, Writer
+from dask_rerank.delivery.writers.lines import Spelling
 from dask_rerank.formats.extras import import_extra
 
 _OPTIONS = {

@@ -3,10 +3,10 @@
 from json.encoder import encode_basestring
 from typing import Any, BinaryIO
 
-from dask_rerank.delivery import escapes
-from dask_rerank.delivery.lines import Cells, Each, Layout, Spelling
 from dask_rerank.delivery.listing import Block
 from dask_rerank.delivery.writers.base import DISTANCE, ITEM, QUERY, RANK, SCORE, Writer
+from dask_rerank.delivery.writers.lines import Cells, Each, Layout, Spelling
+from dask_rerank.formats import escapes
 
 _FIELDS = {QUERY: "$query", RANK: "$rank", ITEM: "$item", SCORE: "$score", DISTANCE: "$distance"}
 

@@ -10,8 +10,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from dask_rerank.arrays import Array, offsets_of, spans
-from dask_rerank.delivery.digits import NUMBER_BYTES, put_decimal, put_float
 from dask_rerank.delivery.naming import Naming
+from dask_rerank.delivery.writers.digits import NUMBER_BYTES, put_decimal, put_float
 from dask_rerank.kernels.compiler import inlined, kernel
 
 # A step that is not negative is the number of a literal.

@@ -1,20 +1,41 @@
-"""The command that describes 3D models: `extract`."""
+"""The commands that write features: `convert` and `extract`."""
 
 import sys
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 import dask_rerank
 from dask_rerank.cli import summaries
-from dask_rerank.cli.commands import app
 from dask_rerank.cli.groups import with_groups
-from dask_rerank.cli.options import AsJson, Options, Out, option, resource_group
+from dask_rerank.cli.options import AsJson, Data, Ids, Options, Out, option, resource_group
 from dask_rerank.cli.progress import show_progress
 from dask_rerank.cli.summaries import Record
 from dask_rerank.cli.truth import LabelOrder
-from dask_rerank.delivery.escapes import printable
+from dask_rerank.formats.escapes import printable
 from dask_rerank.settings import Resources
+
+app = typer.Typer()
+command = partial(app.command, rich_help_panel="Prepare features")
+
+
+@command()
+@with_groups(resources=resource_group)
+def convert(
+    data: Data,
+    out: Out,
+    resources: Resources,
+    ids: Ids = None,
+    labels: Annotated[str | None, option("Labels to store too.", metavar="PATH")] = None,
+    label_order: LabelOrder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write features of any format as Zarr, which later jobs read fastest."""
+    options: Options = {"ids": ids, "labels": labels, "label_order": label_order}
+    with show_progress() as progress:
+        record = dask_rerank.convert(data, out, resources=resources, progress=progress, **options)
+    summaries.show(record, as_json, summaries.converted)
 
 
 def _setting(help: str) -> Any:
@@ -30,7 +51,7 @@ def _recipe_group(
     return locals()
 
 
-@app.command()
+@command()
 @with_groups(recipe=_recipe_group, resources=resource_group)
 def extract(
     meshes: Annotated[

@@ -12,9 +12,9 @@ from numpy.lib import format as npy
 
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError
+from dask_rerank.formats.binary.pickles import refuse_pickle, unread_objects
+from dask_rerank.formats.binary.raw import check_claim, raw_array
 from dask_rerank.formats.files import File
-from dask_rerank.formats.pickles import refuse_pickle, unread_objects
-from dask_rerank.formats.raw import check_claim, raw_array
 from dask_rerank.formats.sources import Source
 from dask_rerank.formats.sparse import sparse_source
 from dask_rerank.formats.streams import loaded_whole, streamed

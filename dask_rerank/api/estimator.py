@@ -7,7 +7,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-import dask_rerank
+from dask_rerank.api.index import Index
 from dask_rerank.arrays import Array
 from dask_rerank.settings import DEFAULT_TOP, MethodName, MetricName, Resources
 from dask_rerank.storage.folder import Location
@@ -61,7 +61,7 @@ class Reranker(BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, *, ids: Any = None) -> Self:
         """Build the index. ``y`` is ignored."""
         scratch = None if self.location else tempfile.TemporaryDirectory(prefix="dask-rerank-")
-        self.index_ = dask_rerank.Index.build(
+        self.index_ = Index.build(
             X,
             scratch.name if scratch else str(self.location),
             ids=ids,

@@ -12,8 +12,13 @@ def quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
+def guarded(text: str) -> str:
+    """So that no spreadsheet takes it for a formula."""
+    return "'" + text if FORMULA.match(text) else text
+
+
 def quoted_for_spreadsheets(text: str) -> str:
-    return quoted("'" + text if FORMULA.match(text) else text)
+    return quoted(guarded(text))
 
 
 def printable(text: str) -> str:

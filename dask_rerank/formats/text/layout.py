@@ -13,7 +13,7 @@ from dask_rerank.errors import InputError
 from dask_rerank.formats.files import File
 from dask_rerank.formats.roles import Wanted, meaning_of
 from dask_rerank.formats.sheets import Kind
-from dask_rerank.formats.text_cells import (
+from dask_rerank.formats.text.cells import (
     cells_of,
     is_missing,
     is_value,
@@ -21,7 +21,7 @@ from dask_rerank.formats.text_cells import (
     is_whole,
     sniff_separator,
 )
-from dask_rerank.formats.text_lines import records
+from dask_rerank.formats.text.lines import records
 
 Row = list[str]
 

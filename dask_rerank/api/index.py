@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from dask_rerank.api import Results, read_arrays
+from dask_rerank.api.answers import Results, read_arrays
 from dask_rerank.arrays import Array
 from dask_rerank.errors import DamagedError, InputError, SettingsError
 from dask_rerank.evaluation.truth import Scope

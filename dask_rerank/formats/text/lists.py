@@ -15,8 +15,8 @@ from dask_rerank.formats.id_lists import PADDING
 from dask_rerank.formats.ids import read_ids, whole_if_all_are
 from dask_rerank.formats.sources import TEXT, Source
 from dask_rerank.formats.streams import streamed
-from dask_rerank.formats.text_cells import is_number
-from dask_rerank.formats.text_lines import open_text, records
+from dask_rerank.formats.text.cells import is_number
+from dask_rerank.formats.text.lines import open_text, records
 
 _BLOCK_ENTRIES = 2**17
 _SAMPLE_LINES = 50

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dask_rerank.delivery import page
-from dask_rerank.delivery.effect import Change, Judged, draw_sample
-from dask_rerank.delivery.health import Health, measure_health
 from dask_rerank.delivery.listing import Block, Listing
 from dask_rerank.delivery.origins import Origins
 from dask_rerank.delivery.plain import plain_lists
-from dask_rerank.delivery.renders import or_renders
+from dask_rerank.delivery.reporting import page
+from dask_rerank.delivery.reporting.effect import Change, Judged, draw_sample
+from dask_rerank.delivery.reporting.health import Health, measure_health
+from dask_rerank.delivery.reporting.renders import or_renders
+from dask_rerank.delivery.reporting.strips import add_pictures, choose_strips, tiles_of
+from dask_rerank.delivery.reporting.thumbnails import Thumbnails, open_thumbnails
 from dask_rerank.delivery.staging import path_on_disk, staged
-from dask_rerank.delivery.strips import add_pictures, choose_strips, tiles_of
-from dask_rerank.delivery.thumbnails import Thumbnails, open_thumbnails
 from dask_rerank.errors import InputError, SettingsError
 from dask_rerank.formats.own_files import check_replaceable
 from dask_rerank.pipeline.judging import Judging, truth_sources

@@ -16,7 +16,8 @@ from natsort import natsorted
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError
 from dask_rerank.formats.extras import import_extra
-from dask_rerank.formats.sources import Source, open_source
+from dask_rerank.formats.opening import open_source
+from dask_rerank.formats.sources import Source
 
 _PIXELS = 128
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}

@@ -11,10 +11,10 @@ from scipy.io import matlab
 
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError
+from dask_rerank.formats.binary.raw import check_claim
 from dask_rerank.formats.files import File
 from dask_rerank.formats.id_lists import from_lists
 from dask_rerank.formats.ids import read_ids
-from dask_rerank.formats.raw import check_claim
 from dask_rerank.formats.sources import TEXT, Source
 from dask_rerank.formats.sparse import sparse_source
 from dask_rerank.formats.streams import loaded_whole

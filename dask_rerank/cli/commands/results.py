@@ -1,21 +1,25 @@
 """The commands that give stored results back: `export`, `show` and `report`."""
 
 import inspect
+from functools import partial
 from itertools import zip_longest
 from typing import Annotated, Any
 
 import typer
 
+import dask_rerank
 from dask_rerank.cli import scores, summaries
-from dask_rerank.cli.commands import app
 from dask_rerank.cli.groups import with_groups
 from dask_rerank.cli.options import AsJson, Options, option, resource_group
 from dask_rerank.cli.progress import show_progress
 from dask_rerank.cli.summaries import Record
 from dask_rerank.cli.tables import table
 from dask_rerank.cli.truth import label_group
-from dask_rerank.delivery.escapes import printable
+from dask_rerank.formats.escapes import printable
 from dask_rerank.settings import Resources
+
+app = typer.Typer()
+command = partial(app.command, rich_help_panel="Use results")
 
 Results = Annotated[str, typer.Argument(help="The output of run, search or neighbors.")]
 
@@ -44,7 +48,7 @@ _truth_group.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
 )
 
 
-@app.command()
+@command()
 @with_groups(resources=resource_group)
 def export(
     results: Results,
@@ -62,17 +66,15 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write results as Parquet, CSV, JSON Lines, .npz, or TREC, UDLF or SHREC lists."""
-    from dask_rerank.delivery.export import export
-
     options: Options = {"format": format, "top": top, "wide": wide, "shards": shards}
     with show_progress() as progress:
-        record = export(
+        record = dask_rerank.export(
             results, out, verbatim=verbatim, resources=resources, progress=progress, **options
         )
     summaries.show(record, as_json, _exported)
 
 
-@app.command()
+@command()
 @with_groups(origins=_origin_group, resources=resource_group)
 def show(
     results: Results,
@@ -83,14 +85,14 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a query's results beside its plain nearest neighbours."""
-    from dask_rerank.delivery.show import show
-
     with show_progress() as progress:
-        record = show(results, *ids, top=top, resources=resources, progress=progress, **origins)
+        record = dask_rerank.show(
+            results, *ids, top=top, resources=resources, progress=progress, **origins
+        )
     summaries.show(record, as_json, _shown)
 
 
-@app.command()
+@command()
 @with_groups(truth=_truth_group, origins=_origin_group, resources=resource_group)
 def report(
     results: Results,
@@ -108,11 +110,9 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one offline page on what re-ranking changed, and what it cost."""
-    from dask_rerank.delivery.report import report
-
     options = truth | origins | {"images": images, "query_images": query_images}
     with show_progress() as progress:
-        record = report(
+        record = dask_rerank.report(
             results,
             out,
             sample=sample,

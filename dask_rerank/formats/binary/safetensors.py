@@ -6,8 +6,8 @@ import numpy as np
 
 from dask_rerank.arrays import Array
 from dask_rerank.errors import InputError
+from dask_rerank.formats.binary.raw import check_claim, raw_array
 from dask_rerank.formats.files import File
-from dask_rerank.formats.raw import check_claim, raw_array
 from dask_rerank.formats.sources import Source
 from dask_rerank.formats.views import converted
 

@@ -6,11 +6,11 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dask_rerank.arrays import Array
-from dask_rerank.delivery import charts
-from dask_rerank.delivery.charts import Chart
-from dask_rerank.delivery.effect import Change, Judged
-from dask_rerank.delivery.escapes import printable
-from dask_rerank.delivery.health import Health
+from dask_rerank.delivery.reporting import charts
+from dask_rerank.delivery.reporting.charts import Chart
+from dask_rerank.delivery.reporting.effect import Change, Judged
+from dask_rerank.delivery.reporting.health import Health
+from dask_rerank.formats.escapes import printable
 from dask_rerank.runtime.memory import format_size
 from dask_rerank.version import __version__
 

@@ -5,9 +5,9 @@ from typing import Any, Literal
 import numpy as np
 from scipy.sparse import csr_array
 
+from dask_rerank.api.index import Index
 from dask_rerank.arrays import offsets_of
 from dask_rerank.errors import InputError, SettingsError
-from dask_rerank.index import Index
 from dask_rerank.pipeline.build import Recipe
 from dask_rerank.pipeline.plan import Plan
 from dask_rerank.pipeline.session import open_session

@@ -17,9 +17,9 @@ from dask_rerank.formats.ids import whole_if_all_are
 from dask_rerank.formats.roles import Wanted
 from dask_rerank.formats.sources import TEXT, Source
 from dask_rerank.formats.streams import streamed
-from dask_rerank.formats.text_cells import cells_of, is_missing, is_number, is_whole, parse
-from dask_rerank.formats.text_layout import find_layout
-from dask_rerank.formats.text_lines import records
+from dask_rerank.formats.text.cells import cells_of, is_missing, is_number, is_whole, parse
+from dask_rerank.formats.text.layout import find_layout
+from dask_rerank.formats.text.lines import records
 from dask_rerank.storage.folder import Folder
 
 Batch = list[tuple[int, str]]  # lines with their numbers

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dask_rerank.arrays import Array
-from dask_rerank.delivery.effect import Change, Judged, Side
 from dask_rerank.delivery.listing import Listing
 from dask_rerank.delivery.naming import Naming
-from dask_rerank.delivery.thumbnails import Thumbnails, data_url
+from dask_rerank.delivery.reporting.effect import Change, Judged, Side
+from dask_rerank.delivery.reporting.thumbnails import Thumbnails, data_url
 
 _SHOWN = 4
 

@@ -1,0 +1,1 @@
+"""Readers of arrays and tables in binary formats."""
