@@ -56,7 +56,8 @@ def published(record: Record) -> None:
     state = "Published" if record["status"] == "published" else "Unchanged: kept"
     print(
         f"{state} version {record['version']} of {record['index']}, {record['items']:,} items, "
-        f"in {record['seconds']:.1f} s ({_how(record)})"
+        f"in {record['seconds']:.1f} s ({record['settings']['method']} on {_metrics(record)}, "
+        f"{_how(record)})"
     )
 
 
@@ -107,6 +108,11 @@ def plan(record: Record) -> None:
         f"(it needs {format_size(record['least_memory_limit'])}); "
         f"up to {format_size(record['disk_bytes'])} of storage"
     )
+
+
+def _metrics(record: Record) -> str:
+    metric = record["settings"]["metric"]
+    return metric if isinstance(metric, str) else " and ".join(metric)
 
 
 def _how(record: Record) -> str:

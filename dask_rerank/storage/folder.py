@@ -93,7 +93,7 @@ class Folder:
                 raise DamagedError(f"{self / name} is missing") from error
             raise StorageError(f"cannot {verb} {self / name}: not found") from error
         except (BaseError, OSError) as error:
-            cause = " ".join(s3.without_reply(str(error).split("\n\nDebug source")[0]).split())
+            cause = " ".join(s3.cause_in(str(error).split("\n\nDebug source")[0]).split())
             error.args = (cause,)  # tracebacks and workers' logs show it too
             raise StorageError(f"cannot {verb} {self / name}: {cause}") from error
 

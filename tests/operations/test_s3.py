@@ -2,6 +2,7 @@ import itertools
 import os
 import pickle
 import traceback
+import uuid
 
 import pytest
 
@@ -100,3 +101,15 @@ def test_an_unknown_profile_is_named(cli, monkeypatch):
 
 def test_a_missing_bucket_is_reported(bucket, cli, old):
     assert f"{bucket}-x" in cli("inspect", f"{bucket}-x/index", code=3)["error"]
+
+
+@pytest.mark.parametrize("may_ask", [False, True])
+def test_a_lack_of_credentials_is_named(proxy, cli, monkeypatch, may_ask):
+    proxy.fault = lambda method, path: 403
+    monkeypatch.setenv("AWS_METADATA_ENDPOINT", os.environ["AWS_ENDPOINT_URL"])
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", str(not may_ask))
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    error = cli("inspect", f"s3://{uuid.uuid4().hex}/index", code=7)["error"]
+    assert "no credentials; set AWS_ACCESS_KEY_ID" in error
+    assert bool(proxy.injected) == may_ask
