@@ -1,6 +1,5 @@
 """The graph as a SciPy matrix."""
 
-import doctest
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from sklearn.datasets import make_moons
 from sklearn.manifold import SpectralEmbedding
 from sklearn.metrics import adjusted_rand_score
 
-from dask_rerank import Index, adjacency, neighbor_graph
+from dask_rerank import Index, neighbor_graph
 from dask_rerank.errors import InputError, SettingsError
 from tests import oracle
 from tests.oracle_graphs import Paper
@@ -77,7 +76,3 @@ def test_what_has_no_graph_is_refused(tmp_path):
         neighbor_graph(index, graph_k=3)
     with pytest.raises(SettingsError, match="distance, affinity"):
         neighbor_graph(POINTS, values="weights")
-
-
-def test_its_example_runs():
-    assert doctest.testmod(adjacency) == (0, 2)

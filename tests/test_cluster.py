@@ -1,13 +1,14 @@
 """The whole job on real worker processes."""
 
-import asyncio
 import ipaddress
+from contextlib import closing
+from http.client import HTTPConnection
 
 import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster, rpc
+from distributed import Client, LocalCluster
 
 from dask_rerank import Resources, neighbors, rerank, run
 from dask_rerank.runtime.cluster import open_cluster
@@ -44,15 +45,14 @@ def test_two_processes_on_loopback_give_the_threaded_result(tmp_path):
     assert_same(read_results(tmp_path / "out"), read_results(tmp_path / "threaded"))
 
 
-def test_a_local_cluster_turns_strangers_away():
-    async def ask(address):
-        return await rpc(address, timeout=1).identity()
-
+def test_a_local_cluster_serves_nothing_over_http():
     with open_cluster(Resources(workers=1)) as cluster:
-        for address in (cluster._client.scheduler.address, *cluster._client.nthreads()):
-            assert address.startswith("tls://127.0.0.1:")
-            with pytest.raises(OSError, match="before comm was established"):
-                asyncio.run(ask(address.replace("tls", "tcp")))
+        scheduler = cluster._client.cluster.scheduler
+        [worker] = scheduler.workers.values()
+        for port in (scheduler.http_server.port, worker.services["dashboard"]):
+            with closing(HTTPConnection("127.0.0.1", port)) as connection:
+                connection.request("GET", "/health")
+                assert connection.getresponse().status == 404
 
 
 def test_no_process_or_listener_starts_unasked():

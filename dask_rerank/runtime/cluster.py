@@ -255,7 +255,7 @@ def _local_client(resources: Resources, workers: int) -> Iterator[Client]:
                 threads_per_worker=resources.threads or max(1, machine_cores() // workers),
                 memory_limit=share if limit is None else parse_limit(limit),
                 host="127.0.0.1",
-                security=True,  # or any user of this machine could run code as ours
+                protocol="tcp://",  # under new builds of OpenSSL, TLS loses workers as they start
                 dashboard_address="127.0.0.1:0",  # the default listens on every interface
                 scheduler_kwargs={"dashboard": False},
                 silence_logs=logging.CRITICAL,

@@ -62,7 +62,7 @@ def read_matlab(file: File) -> dict[str, Source]:
 
 def _variable(file: File, key: str) -> Any:
     with _opened(file) as stream:
-        return matlab.loadmat(stream, variable_names=[key])[key]
+        return matlab.loadmat(stream, variable_names=[key], spmatrix=False)[key]
 
 
 def _load(file: File, key: str, dtype: Any) -> Array:
