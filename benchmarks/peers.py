@@ -171,7 +171,7 @@ def approximate(options: Namespace) -> None:
         for name, items in _sets(options):
             truth = _flat(items, 500)[1]
             ours, found = _ours(items, options.scratch / "out", exact=False)
-            for peer, theirs, recall in _rivals(items, truth, 3 * ours):
+            for peer, theirs, recall in _rivals(items, truth, 2 * ours):
                 yield name, peer, theirs, ours, theirs / ours, recall, _shared(found, truth)
 
     table(f"Approximate search for {K} neighbours", _HEADER, rows())
