@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     accuracy,
     fashion,
+    interfaces,
     limits,
     meshes,
     papers,
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "queries": peers.new_queries,
     "kernels": limits.kernels,
     "shares": limits.shares,
+    "interfaces": interfaces.main,
     "workers": shapes.workers,
     "shapes": shapes.main,
     "meshes": meshes.main,
