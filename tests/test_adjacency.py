@@ -1,6 +1,5 @@
 """The graph as a SciPy matrix."""
 
-
 import numpy as np
 import pytest
 from sklearn.cluster import DBSCAN, SpectralClustering

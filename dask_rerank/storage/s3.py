@@ -25,9 +25,8 @@ def open_bucket(bucket: str) -> S3Store:
     options: dict[str, Any] = {"client_options": {"allow_http": plain_endpoint}}
     if name := os.environ.get("AWS_PROFILE"):
         options |= {"credential_provider": _credentials, "config": _profile(name).config}
-    elif os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":  # obstore ignores it
-        if not any(map(os.environ.get, _OTHER_SOURCES)):
-            raise StorageError(f"cannot open s3://{bucket}: {_NO_CREDENTIALS}")
+    elif not _may_ask_instance() and not any(map(os.environ.get, _OTHER_SOURCES)):
+        raise StorageError(f"cannot open s3://{bucket}: {_NO_CREDENTIALS}")
     return S3Store(bucket, **options)
 
 
@@ -38,6 +37,11 @@ def cause_in(message: str) -> str:
     request, bracket, reply = message.partition("<")
     code = re.search(r"<Code>(\w+)</Code>", bracket + reply)
     return request + code[1] if code else message
+
+
+def _may_ask_instance() -> bool:
+    """AWS's own tools honour this variable, and obstore does not."""
+    return os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
 
 
 def _credentials() -> Any:
