@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -43,6 +43,12 @@ def command(*arguments: object, disk: Path | None = None) -> dict:
         raise SystemExit(record["error"])
     seen = {"wall": wall, "cpu": _children_cpu() - idle, "largest_process": peak}
     return record | seen | {"disk_bytes": max(used) - used[0]}
+
+
+def timed(call: Callable[[], object]) -> tuple[float, object]:
+    started = time.perf_counter()
+    found = call()
+    return time.perf_counter() - started, found
 
 
 def _children_cpu() -> float:

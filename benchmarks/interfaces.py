@@ -1,7 +1,6 @@
 """Every command, method and metric, from the command line and from Python, at two sizes."""
 
 import shutil
-import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 
 import dask_rerank
 from benchmarks.data import Mixture
-from benchmarks.harness import command, table
+from benchmarks.harness import command, table, timed
 from dask_rerank import Index
 from dask_rerank.settings import MethodName
 
@@ -73,12 +72,6 @@ def _jobs(folder: Path, index: Path) -> Iterator[Job]:
         shutil.rmtree(other, ignore_errors=True)
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
-
-
 def main(options: Namespace) -> None:
     times: dict[str, list[float]] = {}
     for count in (300, *SIZES):  # the first loads the kernels
@@ -86,7 +79,7 @@ def main(options: Namespace) -> None:
         folder.mkdir()
         _write_inputs(folder, count)
         for name, _, call in _jobs(folder, folder / "python"):
-            times.setdefault(name, []).append(_seconds(call))
+            times.setdefault(name, []).append(timed(call)[0])
         for name, line, _ in _jobs(folder, folder / "command") if count in SIZES else ():
             times[name].append(command(*line)["wall"])
     header = [f"{way}, {count:,}" for count in SIZES for way in ("Python", "Command")]

@@ -6,9 +6,8 @@ OPENBLAS_CORETYPE, or faiss runs several times too slowly.
 """
 
 import os
-import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,7 @@ from scipy.sparse.linalg import cg
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.data import Mixture, fashion_mnist
-from benchmarks.harness import table
+from benchmarks.harness import table, timed
 from dask_rerank import Index, neighbor_graph, write_neighbors
 
 K = 50
@@ -31,19 +30,13 @@ _SMALL = 100_000  # past it, what takes many minutes is left out
 Rival = tuple[str, float, float]  # its name, seconds and recall
 
 
-def _timed(call: Callable[[], object]) -> tuple[float, object]:
-    started = time.perf_counter()
-    found = call()
-    return time.perf_counter() - started, found
-
-
 def _shared(found: np.ndarray, truth: np.ndarray) -> float:
     return float(100 * np.mean([np.isin(b, a).mean() for a, b in zip(found, truth, strict=False)]))
 
 
 def _ours(items: np.ndarray, out: Path, **settings: object) -> tuple[float, np.ndarray]:
     write_neighbors(items[:3000], out, K, **settings)  # loads the kernels
-    seconds, _ = _timed(partial(write_neighbors, items, out, K, **settings))
+    seconds, _ = timed(partial(write_neighbors, items, out, K, **settings))
     return seconds, zarr.open_group(out, mode="r")["indices"][:2000]
 
 
@@ -57,7 +50,7 @@ def _flat(items: np.ndarray, queries: int, metric: str = "l2") -> tuple[float, n
     index = faiss.IndexFlat(items.shape[1], kinds.get(metric, faiss.METRIC_Lp))
     index.metric_arg = 0.5
     index.add(items)
-    seconds, (_, found) = _timed(partial(index.search, items[:queries], K + 1))
+    seconds, (_, found) = timed(partial(index.search, items[:queries], K + 1))
     return seconds * len(items) / queries, found[:, 1:]
 
 
@@ -72,7 +65,7 @@ def _divergences(items: np.ndarray, queries: int, _: str) -> tuple[float, np.nda
         sums = own - np.hstack([shares[rows], logs[rows]]) @ columns.T
         return np.argpartition(sums, K, axis=1)[:, : K + 1]
 
-    seconds, found = _timed(lambda: np.vstack([block(n) for n in range(0, queries, 250)]))
+    seconds, found = timed(lambda: np.vstack([block(n) for n in range(0, queries, 250)]))
     return seconds * len(items) / queries, found
 
 
@@ -98,7 +91,7 @@ def exact(options: Namespace) -> None:
 
     table(f"Exact search for {K} neighbours", (*_HEADER[:5], "Same neighbours, %"), rows())
     square = noise.reshape(-1, 3200)[:3200]
-    rate = len(square) ** 3 / min(_timed(lambda: square @ square)[0] for _ in range(3))
+    rate = len(square) ** 3 / min(timed(lambda: square @ square)[0] for _ in range(3))
     print(f"\nFloat32 GEMM: {rate / 1e9:.0f} G multiply-adds a second")
     print([(pool["prefix"], pool.get("architecture")) for pool in threadpool_info()])
 
@@ -112,17 +105,17 @@ def _descent(items: np.ndarray, truth: np.ndarray, patience: float) -> Iterator[
         return NNDescent(rows, n_neighbors=K + 1, **settings).neighbor_graph[0]
 
     descend(items[:20_000], n_iters=1)  # compiles
-    seconds, found = _timed(partial(descend, items))
+    seconds, found = timed(partial(descend, items))
     yield "pynndescent", seconds, _shared(found, truth)
     for iterations in range(1, 12):
-        seconds, found = _timed(partial(descend, items, n_iters=iterations))
+        seconds, found = timed(partial(descend, items, n_iters=iterations))
         if _shared(found, truth) >= 99 or seconds > patience:
             yield f"pynndescent, n_iters={iterations}", seconds, _shared(found, truth)
             break
     if len(items) <= _SMALL:
         build = partial(build_knn_graph, n_neighbors=K + 1, memory_budget_rows=len(items) // 2)
         build(items[:10_000], memory_budget_rows=5000)
-        seconds, found = _timed(partial(build, items))
+        seconds, found = timed(partial(build, items))
         yield "pynndescent, out of core", seconds, _shared(found[0], truth)
 
 
@@ -133,9 +126,9 @@ def faiss_at_recall(
     import faiss
 
     index = faiss.index_factory(items.shape[1], layout)
-    building = _timed(partial(index.train, items[::4]))[0]
+    building = timed(partial(index.train, items[::4]))[0]
     for part in np.array_split(items, 20):
-        building += _timed(partial(index.add, part))[0]
+        building += timed(partial(index.add, part))[0]
         if building > patience:
             return f"faiss {layout}, stopped while building", building, 0, np.nan
     effort = "nprobe" if layout.startswith("IVF") else "efSearch"
@@ -144,7 +137,7 @@ def faiss_at_recall(
         faiss.ParameterSpace().set_index_parameter(index, effort, value)
         if (recall := _shared(search(queries[: len(truth)])[1], truth)) >= 99:
             break
-    seconds = _timed(partial(search, queries))[0] / len(queries)
+    seconds = timed(partial(search, queries))[0] / len(queries)
     return f"faiss {layout}, {effort}={value}", building, seconds, recall
 
 
@@ -190,7 +183,7 @@ def _conjugate_gradients(index: Index, queries: np.ndarray) -> tuple[float, np.n
         return np.argpartition(-np.where(seed > 0, 0, scores), 100)[:100]
 
     with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
-        seconds, found = _timed(lambda: np.array(list(pool.map(solve, queries))))
+        seconds, found = timed(lambda: np.array(list(pool.map(solve, queries))))
     return seconds / len(queries), found
 
 
@@ -198,7 +191,7 @@ def solvers(options: Namespace) -> None:
     out = options.scratch / "out"
 
     def every_item(index: Index) -> float:
-        return _timed(partial(index.write_results, out))[0] / len(index)
+        return timed(partial(index.write_results, out))[0] / len(index)
 
     def rows(name: str, items: np.ndarray) -> Iterator[tuple]:
         asked = np.random.default_rng(0).choice(len(items), 32 + 25_000_000 // len(items), False)
@@ -208,7 +201,7 @@ def solvers(options: Namespace) -> None:
             index.search(items[:1], top=1, solver=solver)
         local, found = every_item(index), zarr.open_group(out, mode="r")["indices"].oindex[asked]
         yield name, "`mr`", "SciPy CG", theirs, local, _shared(found, truth)
-        seconds, found = _timed(partial(index.search, only=asked, solver="global"))
+        seconds, found = timed(partial(index.search, only=asked, solver="global"))
         yield name, "global", "SciPy CG", theirs, seconds / len(asked), _shared(found[1], truth)
         if len(items) <= _SMALL:
             index = Index.build(items, options.scratch / "index", method="trusted")
@@ -232,8 +225,8 @@ def new_queries(options: Namespace) -> None:
     peer, _, theirs, _ = faiss_at_recall(items, queries, truth, f"IVF{count // 240},Flat")
     index = Index.build(items, options.scratch / "index")
     index.search(queries[:300])  # loads the kernels
-    ours = _timed(partial(index.search, queries))[0]
-    singles = [1e3 * _timed(partial(index.search, row[None]))[0] for row in queries[:600]]
+    ours = timed(partial(index.search, queries))[0]
+    singles = [1e3 * timed(partial(index.search, row[None]))[0] for row in queries[:600]]
     rows = [
         (f"10,000 queries, {peer}: seconds", theirs * len(queries)),
         ("The same, searched and re-ranked by us", ours),
